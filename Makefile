@@ -1,0 +1,22 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+
+.PHONY: run test install
+
+run: install
+	$(BIN)/python -m zoo.atari.config.atari_mhwa_config $(ARGS)
+
+test: install
+	$(BIN)/pip check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@

@@ -1,0 +1,44 @@
+# Learns a scripted game in minutes on two CPU cores.
+precision: fp32
+data:
+  steps: 100000
+tokenizer:
+  kind: patch
+  fit_frames: 20000
+  updates: 6
+model:
+  context_frames: 3
+  width: 64
+  heads: 2
+  dropout: 0.0
+  manager_layers: 1
+  manager_mlp_width: 128
+  worker_layers: 2
+  worker_mlp_width: 64
+  critic_width: 128
+  critic_dropout: 0.0
+  value_min: -4.0
+  value_max: 8.0
+  code_features: true
+  frame_summary_width: 128
+  local_head_width: 128
+loss:
+  world_weight: 1.0
+  world_only_updates: 0
+  cql_weight: 1.0
+  cql_temperature: 0.1
+  discount: 0.97
+  td_steps: 5
+  bootstrap_pass: true
+  scored_tokens: 16
+train:
+  updates: 4000
+  batch_size: 32
+  micro_batch_size: 256
+  learning_rate: 0.003
+  muon_learning_rate: 0.003
+  warmup_updates: 50
+  decay_share: 0.6
+  target_update_every: 50
+  log_every: 25
+  checkpoint_seconds: 20

@@ -1,0 +1,28 @@
+"""MHWA: a multi-timescale hierarchical world-action model for offline Atari."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lzero_mhwa.agent import Agent
+    from lzero_mhwa.data.episodes import Dataset, Episode
+    from lzero_mhwa.dream import DreamEnv
+    from lzero_mhwa.errors import MhwaError
+
+__version__ = "0.1.0"
+__all__ = ["Agent", "Dataset", "DreamEnv", "Episode", "MhwaError"]
+
+# Imported on first use, so that `mhwa --help` and ale-py's ROM look-up do not wait for torch.
+_MODULES = {
+    "Agent": "agent",
+    "Dataset": "data.episodes",
+    "DreamEnv": "dream",
+    "Episode": "data.episodes",
+    "MhwaError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,5 @@
+"""`python -m lzero_mhwa` is the `mhwa` command."""
+
+from lzero_mhwa.cli.main import main
+
+main()

@@ -1,0 +1,103 @@
+"""The report's charts, as SVG."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_AGENT, _OTHER, _FLOOR = "#1f6fb2", "#8a8f98", "#d08a1d"
+_CURVES = {
+    "total": "Total loss",
+    "token": "Next token",
+    "skip_step": "Skip step (Manager)",
+    "reward": "Reward",
+    "td": "Critic: C51",
+    "cql": "Critic: CQL",
+    "q_value": "Q of the data's actions",
+    "balance": "Expert balance",
+}
+
+Points = Mapping[str, Sequence[float]]
+
+
+def _panels(count: int, height: float, per_row: int = 4) -> tuple[Figure, list[Axes]]:
+    columns = min(count, per_row)
+    rows = -(-count // columns)
+    figure = Figure((min(10, 5 * columns), height * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+    return figure, panels
+
+
+def _svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
+def score_chart(games: Mapping[str, Any]) -> bytes:
+    figure, panels = _panels(len(games), 2.4)
+    for panel, (game, result) in zip(panels, games.items(), strict=True):
+        keys = {"Random": "random", "Human": "human", "Dataset": "dataset_mean", "Agent": "mean"}
+        bars = {label: result[f"{key}_return"] for label, key in keys.items()}
+        bars = {label: value for label, value in bars.items() if value is not None}
+        panel.bar(list(bars), list(bars.values()), color=[_OTHER] * (len(bars) - 1) + [_AGENT])
+        agent, returns = len(bars) - 1, result["returns"]
+        panel.plot(agent + np.linspace(-0.3, 0.3, len(returns)), returns, ".", color=_FLOOR, ms=5)
+        if result["mean_return_interval"]:
+            panel.plot([agent] * 2, result["mean_return_interval"], "k-_", ms=12)
+        panel.axhline(0, color="black", linewidth=0.6)
+        panel.set_title(game, fontsize=10)
+    return _svg(figure)
+
+
+def curve_chart(points: Points) -> bytes:
+    names = [name for name in _CURVES if name in points]
+    figure, panels = _panels(len(names), 2.0)
+    for panel, name in zip(panels, names, strict=True):
+        marker = "." if len(points["update"]) < 20 else ""
+        panel.plot(points["update"], points[name], color=_AGENT, linewidth=1, marker=marker)
+        panel.set_title(_CURVES[name], fontsize=10)
+    figure.supxlabel("update", fontsize=9)
+    return _svg(figure)
+
+
+def expert_chart(points: Points) -> bytes | None:
+    layers: dict[str, list[Sequence[float]]] = {}
+    for name, values in points.items():
+        if name.startswith("expert_load/"):
+            layers.setdefault(name.partition("/")[2].partition(".")[0], []).append(values)
+    if not layers:
+        return None
+    figure, panels = _panels(len(layers), 2.0)
+    for panel, (layer, shares) in zip(panels, layers.items(), strict=True):
+        # From update 0, so that a run with a single point still has an area.
+        panel.stackplot([0, *points["update"]], [[s[0], *s] for s in shares], alpha=0.8)
+        panel.margins(0)
+        panel.set_title(f"Worker layer {int(layer) + 1}", fontsize=10)
+    figure.supxlabel("update", fontsize=9)
+    return _svg(figure)
+
+
+def drift_chart(drift: Mapping[str, Any]) -> bytes:
+    figure, panels = _panels(2, 2.4)
+    lines = {
+        "model": ("Model", _AGENT),
+        "copy_last_frame": ("Copy last frame", _OTHER),
+        "tokenizer": ("Tokenizer's floor", _FLOOR),
+    }
+    steps = range(1, len(drift["model_mse"]) + 1)
+    for panel, metric in zip(panels, ("mse", "ssim"), strict=True):
+        for name, (label, color) in lines.items():
+            panel.plot(steps, drift[f"{name}_{metric}"], "o-", color=color, label=label)
+        panel.set_xticks(steps)
+        panel.set_xlabel("imagined step", fontsize=9)
+        panel.set_title(metric.upper(), fontsize=10)
+    panels[0].set_ylim(bottom=0)
+    figure.legend(handles=panels[0].lines, loc="outside right center", frameon=False, fontsize=9)
+    return _svg(figure)

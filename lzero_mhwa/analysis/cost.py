@@ -1,0 +1,43 @@
+"""Parameters and FLOPs, counted on the real model and a real training pass."""
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from lzero_mhwa.config import Config
+from lzero_mhwa.constants import ACTION_COUNT
+from lzero_mhwa.data.windows import Windows
+from lzero_mhwa.learning.losses import compute_losses, total_loss, window_length
+from lzero_mhwa.model.mhwa import Mhwa
+from lzero_mhwa.model.moe import Experts
+from lzero_mhwa.tokenizer.storage import new_tokenizer
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def count_cost(config: Config) -> dict[str, int | float]:
+    """`parameters` includes the target critic, and leaves out the tokenizer."""
+    legal_actions = dict.fromkeys(config.games or [""], range(ACTION_COUNT))
+    model = Mhwa(config.model, config.tokenizer.vocabulary, legal_actions)
+    in_experts = sum(_size(module) for module in model.modules() if isinstance(module, Experts))
+    experts = config.model.experts
+    idle = in_experts * (experts - config.model.chosen_experts) // experts if experts else 0
+
+    length = window_length(config.model.context_frames, config.loss)
+    windows = Windows.random(1, length, config.tokenizer.vocabulary)
+    # The plain attention kernel is the one whose products torch counts: full, not halved.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        losses = compute_losses(model, windows, config.loss)
+        torch.autograd.backward(total_loss(losses, config.loss, world_only=False))
+
+    tokenizer = new_tokenizer(config.tokenizer)
+    return {
+        "parameters": _size(model),
+        "trainable_parameters": _size(model) - _size(model.target_critic),
+        "active_parameters": _size(model) - idle,
+        "tokenizer_parameters": sum(t.numel() for t in tokenizer.state_dict().values()),
+        "train_gflops_per_sequence": counter.get_total_flops() / 1e9,
+    }

@@ -1,0 +1,50 @@
+"""`report.html`: one file that needs no other."""
+
+import base64
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from lzero_mhwa.analysis import charts, tables
+from lzero_mhwa.files import write_bytes
+from lzero_mhwa.run import RunFolder
+from lzero_mhwa.settings import config_to_yaml
+
+
+def _data_url(content: bytes | None, image_type: str = "svg+xml") -> str:
+    return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}" if content else ""
+
+
+def write_report(run: RunFolder) -> None:
+    config = run.config()
+    results, points = run.read(run.results_file), run.read(run.curves_file)["points"]
+
+    def picture(game: str, subject: str) -> str:
+        return _data_url(run.picture(game, subject).read_bytes(), "webp")
+
+    drifts = [
+        {
+            "game": game,
+            "table": tables.drift_table(game, result["drift"]),
+            "chart": _data_url(charts.drift_chart(result["drift"])),
+        }
+        for game, result in results["games"].items()
+        if result["drift"]
+    ]
+    templates = Environment(
+        loader=PackageLoader("lzero_mhwa.analysis"), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("report.html").render(
+        name=run.path.resolve().name,
+        config=config,
+        settings=config_to_yaml(config),
+        results=results,
+        data=run.read(run.data_file)["games"],
+        picture=picture,
+        scores=tables.score_table(results),
+        score_chart=_data_url(charts.score_chart(results["games"])),
+        curve_chart=_data_url(charts.curve_chart(points)),
+        expert_chart=_data_url(charts.expert_chart(points)),
+        reconstruction=tables.tokenizer_table(results),
+        drifts=drifts,
+    )
+    write_bytes(run.report_file, page.encode(errors="replace"))

@@ -1,0 +1,80 @@
+"""Checkpoints that are written whole or not at all, and never run code when read."""
+
+import pickle
+import signal
+import threading
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.files import atomic_path, check_version
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save({"format_version": FORMAT_VERSION, **state}, file)
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        # torch.load skips the archive's checksums, and would train on from flipped bits.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise MhwaError(f"{path} holds more than tensors and plain values; not loaded") from error
+    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+        raise MhwaError(
+            f"{path} is damaged; delete it and rerun to go on from before it"
+        ) from error
+    check_version(path, state, FORMAT_VERSION)
+    return state
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[Callable[[], bool]]:
+    """Hold Ctrl-C back until the block ends, and yield a function that says if it was pressed.
+
+    A second Ctrl-C stops at once.
+    """
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield pressed.is_set
+        return
+
+    def remember(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, remember)
+    try:
+        yield pressed.is_set
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if pressed.is_set():
+        raise KeyboardInterrupt
+
+
+def run_checkpointed(
+    steps: range, take_step: Callable[[int], None], save: Callable[[], None], seconds: float
+) -> None:
+    """Take the steps, saving between them: every `seconds`, on Ctrl-C, and after the last."""
+    saved_at = time.monotonic()
+    with deferred_interrupt() as interrupted:
+        for step in steps:
+            take_step(step)
+            stop = interrupted()
+            if stop or step == steps[-1] or time.monotonic() - saved_at >= seconds:
+                save()
+                saved_at = time.monotonic()
+            if stop:
+                break

@@ -1,0 +1,1 @@
+"""The `mhwa` command. Commands import what they need when they run, so that help is instant."""

@@ -1,0 +1,13 @@
+"""Sizes that the Atari protocol and the token layout fix, and where shipped files are."""
+
+from pathlib import Path
+
+FRAME_SIZE = 84
+TOKEN_GRID = 6
+FRAME_TOKENS = TOKEN_GRID * TOKEN_GRID
+STEP_TOKENS = FRAME_TOKENS + 1  # A frame's tokens, then its action.
+ACTION_COUNT = 18
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds `configs` inside the package; a checkout holds it beside the package.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"

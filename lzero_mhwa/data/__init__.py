@@ -1,0 +1,1 @@
+"""Episodes, their tokens, and the windows that training draws."""

@@ -1,0 +1,236 @@
+"""The episode store: a folder with a manifest and one compressed HDF5 file an episode."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE
+from lzero_mhwa.errors import MhwaError, first_line
+from lzero_mhwa.files import folder_lock, read_json, refuse_foreign_files, write_bytes, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.json"
+# Deflate looks 32 KB back, so frames in one chunk are stored as matches of the ones before.
+_FRAMES_PER_CHUNK = 64
+
+
+@dataclass(frozen=True)
+class Episode:
+    """`actions[t]` was chosen on seeing `frames[t]` and earned `rewards[t]`.
+
+    `terminated` says that the last action ended the game; otherwise the episode timed out.
+    """
+
+    frames: NDArray[np.uint8]  # (T, 84, 84)
+    actions: NDArray[np.int64]  # (T,), ids among ALE's 18
+    rewards: NDArray[np.float32]  # (T,), not clipped
+    terminated: bool
+
+    def __post_init__(self) -> None:
+        steps = len(self.frames)
+        if self.frames.dtype != np.uint8 or self.frames.shape[1:] != (FRAME_SIZE, FRAME_SIZE):
+            raise MhwaError(
+                f"frames must be uint8 of shape (T, 84, 84), "
+                f"not {self.frames.dtype} of shape {self.frames.shape}"
+            )
+        if steps == 0:
+            raise MhwaError("an episode needs at least one step")
+        if self.actions.shape != (steps,) or self.rewards.shape != (steps,):
+            raise MhwaError(
+                f"{steps} frames need {steps} actions and rewards, "
+                f"not {self.actions.shape} and {self.rewards.shape}"
+            )
+        if not np.isin(self.actions, range(ACTION_COUNT)).all():
+            raise MhwaError("actions must be ALE's ids, from 0 to 17")
+        if not np.isfinite(self.rewards).all():
+            raise MhwaError("rewards must be finite")
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def to_bytes(self) -> bytes:
+        """Compress the episode. This is the slow part of writing, so workers can do it."""
+        arrays = {
+            "frames": np.ascontiguousarray(self.frames),
+            "actions": self.actions.astype(np.uint8),
+            "rewards": self.rewards.astype(np.float32),
+        }
+        digest = hashlib.sha256(bytes([bool(self.terminated)]))
+        buffer = io.BytesIO()
+        with h5py.File(buffer, "w") as file:
+            for name, array in arrays.items():
+                rows = min(len(self), _FRAMES_PER_CHUNK) if name == "frames" else len(self)
+                chunks = (rows, *array.shape[1:])
+                file.create_dataset(
+                    name, data=array, chunks=chunks, compression="gzip", compression_opts=2
+                )
+                digest.update(array.data)
+            file.attrs["terminated"] = bool(self.terminated)
+            file.attrs["sha256"] = digest.hexdigest()
+        return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class EpisodeSummary:
+    steps: int
+    total_reward: float
+    terminated: bool
+    sha256: str
+
+
+def _episode_path(folder: Path, index: int) -> Path:
+    return folder / "episodes" / f"{index:07d}.h5"
+
+
+@contextmanager
+def _open_episode(folder: Path, index: int) -> Iterator[h5py.File]:
+    path = _episode_path(folder, index)
+    try:
+        # Files never change once written, and locks fail on some shared file systems.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError) as error:
+        raise MhwaError(f"{path} is missing or damaged: {first_line(error)}") from error
+
+
+class Dataset:
+    """The recorded episodes of one game."""
+
+    def __init__(self, path: Path, manifest: Mapping[str, Any]) -> None:
+        self.path = path
+        self.game: str = manifest["game"]
+        self.legal_actions: list[int] = manifest["legal_actions"]
+        self.source: dict[str, Any] = manifest["source"]
+        self.summaries = [EpisodeSummary(**entry) for entry in manifest["episodes"]]
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Dataset":
+        path = Path(path).expanduser()
+        if not (path / MANIFEST).is_file():
+            raise MhwaError(f"{path} is not a dataset: it has no {MANIFEST}")
+        manifest = read_json(path / MANIFEST, FORMAT_VERSION)
+        try:
+            if manifest["episodes"] is None:
+                raise MhwaError(f"{path} is unfinished; rerun the command that was writing it")
+            return cls(path, manifest)
+        except (KeyError, TypeError) as error:
+            raise MhwaError(f"{path / MANIFEST} is damaged: {error!r}") from error
+
+    def __len__(self) -> int:
+        return len(self.summaries)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(self.episode, range(len(self)))
+
+    def episode(self, index: int) -> Episode:
+        with self._open(index) as file:
+            actions, terminated = (
+                file["actions"][:].astype(np.int64),
+                bool(file.attrs["terminated"]),
+            )
+            return Episode(file["frames"][:], actions, file["rewards"][:], terminated)
+
+    def frames(self, index: int, start: int, stop: int) -> NDArray[np.uint8]:
+        """Read some frames of an episode without unpacking the rest."""
+        with self._open(index) as file:
+            return np.asarray(file["frames"][start:stop], np.uint8)
+
+    @contextmanager
+    def _open(self, index: int) -> Iterator[h5py.File]:
+        index = range(len(self))[index]
+        with _open_episode(self.path, index) as file:
+            if file.attrs["sha256"] != self.summaries[index].sha256:
+                raise MhwaError(f"{file.filename} is not the episode that {MANIFEST} lists")
+            yield file
+
+    @property
+    def steps(self) -> int:
+        return sum(summary.steps for summary in self.summaries)
+
+    @property
+    def returns(self) -> list[float]:
+        return [summary.total_reward for summary in self.summaries]
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the contents, which stays the same when the folder moves."""
+        return hashlib.sha256("".join(s.sha256 for s in self.summaries).encode()).hexdigest()
+
+    def training_episodes(self, held_out: int) -> int:
+        """How many episodes, from the first, are left for training."""
+        return len(self) - min(held_out, len(self) // 5)
+
+
+class DatasetWriter:
+    """Appends episodes. Get one from `write_dataset`."""
+
+    def __init__(self, path: Path, legal_actions: Sequence[int]) -> None:
+        self._path = path
+        self._legal_actions = legal_actions
+        self.summaries: list[EpisodeSummary] = []
+        self.steps = 0
+        while _episode_path(path, len(self.summaries)).exists():
+            with _open_episode(path, len(self.summaries)) as file:
+                self._count(self._summarize(file))
+
+    def append(self, episode: Episode | bytes) -> None:
+        """Store an episode, or the result of its `to_bytes`."""
+        content = episode if isinstance(episode, bytes) else episode.to_bytes()
+        with h5py.File(io.BytesIO(content), "r") as file:
+            summary = self._summarize(file)
+        write_bytes(_episode_path(self._path, len(self.summaries)), content)
+        self._count(summary)
+
+    def _summarize(self, file: h5py.File) -> EpisodeSummary:
+        actions = file["actions"][:]
+        illegal = np.setdiff1d(actions, self._legal_actions)
+        if illegal.size:
+            raise MhwaError(f"action {illegal[0]} is not among the legal {self._legal_actions}")
+        total_reward = float(file["rewards"][:].sum(dtype=np.float64))
+        return EpisodeSummary(
+            len(actions), total_reward, bool(file.attrs["terminated"]), file.attrs["sha256"]
+        )
+
+    def _count(self, summary: EpisodeSummary) -> None:
+        self.summaries.append(summary)
+        self.steps += summary.steps
+
+
+@contextmanager
+def write_dataset(
+    path: Path, game: str, legal_actions: Sequence[int], source: Mapping[str, Any]
+) -> Iterator[DatasetWriter]:
+    """Start a dataset, or go on with one that has the same game and `source`.
+
+    `source` says where the episodes come from. The dataset opens once the block has finished.
+    """
+    header = {"game": game, "legal_actions": list(legal_actions), "source": dict(source)}
+    header = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(header))}
+    refuse_foreign_files(path, MANIFEST)
+    with folder_lock(path):
+        stored = {**header, "episodes": None}
+        if (path / MANIFEST).exists():
+            stored = read_json(path / MANIFEST, FORMAT_VERSION)
+            if any(stored.get(key) != value for key, value in header.items()):
+                raise MhwaError(
+                    f"{path} holds another dataset ({stored.get('game')}, "
+                    f"{stored.get('source')}); choose a new folder"
+                )
+        else:
+            write_json(path / MANIFEST, stored)
+        writer = DatasetWriter(path, legal_actions)
+        yield writer
+        if not writer.summaries:
+            raise MhwaError(f"no episodes were written to {path}")
+        episodes = [asdict(summary) for summary in writer.summaries]
+        if episodes != stored["episodes"]:
+            write_json(path / MANIFEST, {**header, "episodes": episodes})

@@ -1,0 +1,100 @@
+"""Windows of consecutive steps, drawn from several games."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lzero_mhwa.constants import ACTION_COUNT, FRAME_TOKENS
+from lzero_mhwa.data.tokens import STEP_RECORD
+
+# NumPy gathers opaque rows with one copy each, and structured rows field by field.
+_OPAQUE_RECORD = np.dtype((np.void, STEP_RECORD.itemsize))
+
+
+class Windows(NamedTuple):
+    """B windows of T steps. Steps past the end of the episode are zero and not `valid`."""
+
+    tokens: Tensor  # (B, T, 36) int64
+    actions: Tensor  # (B, T) int64
+    rewards: Tensor  # (B, T) float32
+    terminal: Tensor  # (B, T) bool: this action ended the game. A time-out is not terminal.
+    valid: Tensor  # (B, T) bool
+    games: Tensor  # (B,) int64
+
+    @classmethod
+    def random(cls, count: int, length: int, vocabulary: int, seed: int = 0) -> "Windows":
+        """Noise of the right shapes, for counting and timing."""
+        generator = torch.Generator().manual_seed(seed)
+        shape = (count, length)
+        return cls(
+            torch.randint(vocabulary, (*shape, FRAME_TOKENS), generator=generator),
+            torch.randint(ACTION_COUNT, shape, generator=generator),
+            torch.randint(-1, 2, shape, generator=generator).float(),
+            torch.zeros(shape, dtype=torch.bool),
+            torch.ones(shape, dtype=torch.bool),
+            torch.zeros(count, dtype=torch.int64),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Windows"]) -> "Windows":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def to(self, device: torch.device) -> "Windows":
+        return Windows(*(tensor.to(device, non_blocking=True) for tensor in self))
+
+    def split(self, size: int) -> list["Windows"]:
+        parts = zip(*(tensor.split(size) for tensor in self), strict=True)
+        return [Windows(*part) for part in parts]
+
+    def steps(self, start: int, stop: int) -> "Windows":
+        tokens, actions, rewards, terminal, valid = (tensor[:, start:stop] for tensor in self[:-1])
+        return Windows(tokens, actions, rewards, terminal, valid, self.games)
+
+
+class Source(NamedTuple):
+    """The step records of whole episodes of one game."""
+
+    game: int
+    records: NDArray[Any]
+
+
+class WindowSampler:
+    """Draws each game equally often, and within a game each starting step equally often."""
+
+    def __init__(self, sources: Sequence[Source], length: int) -> None:
+        self._sources = sources
+        self._length = length
+        self._sizes = np.array([len(source.records) for source in sources])
+        self._games = np.array([source.game for source in sources])
+        shares = self._sizes / np.bincount(self._games, self._sizes)[self._games]
+        self._shares = shares / shares.sum()
+
+    def sample(self, count: int, seed: int) -> Windows:
+        generator = np.random.default_rng(seed)
+        sources = generator.choice(len(self._sources), count, p=self._shares)
+        return self.read(sources, generator.integers(self._sizes[sources]))
+
+    def read(self, sources: NDArray[np.int64], starts: NDArray[np.int64]) -> Windows:
+        offsets = np.arange(self._length)
+        rows = np.empty((len(starts), self._length), _OPAQUE_RECORD)
+        for index in np.unique(sources):
+            chosen = sources == index
+            stored = self._sources[index].records.view(_OPAQUE_RECORD)
+            rows[chosen] = stored.take(starts[chosen, None] + offsets, mode="clip")
+        records = rows.view(STEP_RECORD)
+        valid = offsets < records["steps_left"][:, :1]
+        records[~valid] = 0
+        terminal = records["terminated"] & (records["steps_left"] == 1)
+        arrays = (
+            records["tokens"].astype(np.int64),
+            records["action"].astype(np.int64),
+            records["reward"].copy(),
+            terminal,
+            valid,
+            self._games[sources],
+        )
+        return Windows(*map(torch.from_numpy, arrays))

@@ -1,0 +1,1 @@
+"""The Atari emulator, and the players that record datasets in it."""

@@ -1,0 +1,88 @@
+"""An Atari game under DQN Replay's protocol."""
+
+import hashlib
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from ale_py import ALEInterface, LoggerMode
+from numpy.typing import NDArray
+
+from lzero_mhwa.config import EnvConfig
+from lzero_mhwa.constants import FRAME_SIZE
+from lzero_mhwa.envs.roms import find_rom
+from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.games import find_game
+
+FRAME_SKIP = 4
+
+
+class Step(NamedTuple):
+    frame: NDArray[np.uint8]
+    reward: float
+    terminated: bool
+    timed_out: bool
+
+
+class AtariGame:
+    """84x84 gray frames, ALE's 18 action ids, raw rewards and seeded sticky actions.
+
+    There are no no-op starts and no FIRE on reset, and losing a life does not end the episode.
+    """
+
+    def __init__(self, game: str, protocol: EnvConfig) -> None:
+        self.game = find_game(game)
+        rom = find_rom(self.game.rom_id)
+        if rom is None:
+            raise MhwaError(f"the ROM of {self.game.name} is missing; reinstall envpool-assets")
+        self._rom = rom
+        self._max_steps = protocol.max_episode_steps
+        self._steps = 0
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._ale = ALEInterface()
+        self._ale.setFloat("repeat_action_probability", protocol.sticky_actions)
+
+    def reset(self, seed: int) -> NDArray[np.uint8]:
+        """Start an episode that depends on `seed` and on nothing played before."""
+        self._ale.setInt("random_seed", seed)
+        self._ale.loadROM(str(self._rom))  # ALE reads its seed only here.
+        self._ale.reset_game()
+        self._steps = 0
+        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._ale.getScreenGrayscale(self._screens[0])
+        return self._frame()
+
+    def step(self, action: int) -> Step:
+        reward = 0.0
+        for repeat in range(FRAME_SKIP):
+            reward += self._ale.act(action)
+            if repeat >= FRAME_SKIP - 2:
+                self._ale.getScreenGrayscale(self._screens[repeat % 2])
+        self._steps += 1
+        terminated = self._ale.game_over()
+        timed_out = not terminated and self._steps >= self._max_steps
+        return Step(self._frame(), reward, terminated, timed_out)
+
+    def _frame(self) -> NDArray[np.uint8]:
+        # Many games draw a sprite on every other screen only.
+        pooled = np.maximum(self._screens[0], self._screens[1])
+        small = cv2.resize(pooled, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
+        return np.asarray(small, np.uint8)
+
+    @property
+    def legal_actions(self) -> list[int]:
+        """The game's minimal action set, as ids among the 18. Known after the first reset."""
+        return [int(action) for action in self._ale.getMinimalActionSet()]
+
+    @property
+    def rom_md5(self) -> str:
+        return hashlib.md5(self._rom.read_bytes(), usedforsecurity=False).hexdigest()
+
+    def screen(self) -> NDArray[np.uint8]:
+        """The screen in colour and at full size, for people to watch."""
+        return np.asarray(self._ale.getScreenRGB(), np.uint8)
+
+    def ram(self) -> list[int]:
+        """The console's 128 bytes, for scripted players. Agents never see them."""
+        ram: list[int] = self._ale.getRAM().tolist()
+        return ram

@@ -1,0 +1,87 @@
+"""Atomic writes, folder locks and format versions, shared by everything that is stored."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lzero_mhwa.errors import MhwaError, first_line
+
+LOCK_NAME = ".lock"
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only once the block has finished.
+
+    The scratch name is fixed, so a retry overwrites what a killed process left behind.
+    Writers that may race hold a `folder_lock`.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path, version: int) -> dict[str, Any]:
+    """Read one of our JSON files, in a format no newer than `version`."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise MhwaError(f"{path} is damaged: {first_line(error)}") from error
+    check_version(path, content, version)
+    return content
+
+
+def check_version(path: Path, content: object, version: int) -> None:
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(found, int):
+        raise MhwaError(f"{path} was not written by lzero_mhwa: it has no format version")
+    if found > version:
+        raise MhwaError(
+            f"{path} has format version {found} and this release reads up to {version}; "
+            "upgrade lzero_mhwa"
+        )
+
+
+def refuse_foreign_files(folder: Path, marker: str) -> None:
+    """Refuse to write into a folder that holds files but not `marker`, so is not ours."""
+    if folder.exists() and not (folder / marker).exists():
+        # Hidden files are the lock and what file managers and version control leave around.
+        names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        if names - {marker + PARTIAL_SUFFIX}:
+            raise MhwaError(f"{folder} holds other files; choose a new or empty folder")
+
+
+@contextmanager
+def folder_lock(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold a folder for this process. The system frees the lock if the process is killed."""
+    from filelock import FileLock, Timeout  # It pulls in asyncio, which readers do not need.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK_NAME, blocking=wait)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise MhwaError(f"{folder} is in use by another process") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,132 @@
+"""The training objective: total = world + critic + skip-step + balance.
+
+Each term is a mean over all places in the batch, with padding counted as zero, so that the terms
+of micro-batches add up to those of the whole batch.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lzero_mhwa.config import LossConfig
+from lzero_mhwa.constants import FRAME_TOKENS, STEP_TOKENS
+from lzero_mhwa.data.windows import Windows
+from lzero_mhwa.learning.value_loss import critic_losses
+from lzero_mhwa.model.attention import take_positions
+from lzero_mhwa.model.mhwa import Mhwa, action_position, critic_position, slot_position
+from lzero_mhwa.model.moe import Routing, expert_load
+
+# When tokens are sampled, one that changed since the last frame counts this many times more.
+_CHANGED_PRIORITY = 30.0
+
+
+def window_length(context_frames: int, config: LossConfig) -> int:
+    return context_frames + (config.td_steps if config.bootstrap_pass else 0)
+
+
+def compute_losses(model: Mhwa, windows: Windows, config: LossConfig) -> dict[str, Tensor]:
+    """Return each unweighted term, and `expert_load` (layers, E) if there are experts."""
+    frames = model.config.context_frames
+    seen = windows.steps(0, frames)
+    batch, device = len(seen.games), seen.games.device
+    steps = torch.arange(frames, device=device).expand(batch, -1)
+    every_slot = torch.arange(1, frames * FRAME_TOKENS, device=device)
+    slots, slot_weights = sample_slots(seen, every_slot, config.scored_tokens)
+    read = torch.cat([critic_position(steps), action_position(steps), slot_position(slots) - 1], 1)
+
+    output = model(seen.tokens, seen.actions, seen.games, read if config.scored_tokens else None)
+    hidden = output.hidden if config.scored_tokens else take_positions(output.hidden, read)
+    at_frames, at_actions, at_slots = hidden.split([frames, frames, slots.shape[1]], 1)
+
+    token_logits = model.token_logits(at_slots, seen.tokens, seen.actions, slots)
+    step_weights = seen.valid / frames
+    losses = {
+        "token": _cross_entropy(token_logits, _tokens_at(seen, slots), slot_weights),
+        "reward": _cross_entropy(
+            model.reward_head(at_actions), seen.rewards.sign().long() + 1, step_weights
+        ),
+        "end": _cross_entropy(model.end_head(at_actions), seen.terminal.long(), step_weights),
+    }
+
+    if config.bootstrap_pass:
+        later = windows.steps(config.td_steps, config.td_steps + frames)
+        with torch.no_grad():
+            later_states = model(
+                later.tokens, later.actions, later.games, critic_position(steps)
+            ).hidden
+    else:
+        at_frames, later_states = at_frames[:, :-1], at_frames[:, 1:]
+    losses |= critic_losses(model, windows, at_frames, later_states, config)
+
+    if output.manager_states is not None:
+        losses["skip_step"] = _skip_step_loss(model, seen, output.manager_states, config)
+    if output.routings:
+        counted = [seen.valid.repeat_interleave(STEP_TOKENS, 1)] * len(output.routings)
+        if config.scored_tokens:
+            counted[-1] = counted[-1].gather(1, read)
+        losses["balance"], losses["expert_load"] = balance_loss(output.routings, counted)
+    return losses
+
+
+def total_loss(losses: dict[str, Tensor], config: LossConfig, world_only: bool) -> Tensor:
+    world = losses["token"] + losses["reward"] + losses["end"]
+    if world_only:
+        total = world
+    else:
+        total = config.world_weight * world + losses["td"] + config.cql_weight * losses["cql"]
+    for name, weight in ("skip_step", config.skip_step_weight), ("balance", config.balance_weight):
+        if weight and name in losses:
+            total = total + weight * losses[name]
+    return total
+
+
+def balance_loss(routings: list[Routing], counted: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """KL(share of choices || uniform), averaged over layers, and those shares (layers, E).
+
+    The shares are counts and have no gradient, so it flows through the mean gate probabilities.
+    """
+    loads = [expert_load(*layer) for layer in zip(routings, counted, strict=True)]
+    shares, probabilities = (torch.stack(part) for part in zip(*loads, strict=True))
+    straight_through = shares + (probabilities - probabilities.detach())
+    # The floor keeps the pull toward an unused expert finite; its term is still zero.
+    log_ratio = (shares.clamp(min=1e-6) * shares.shape[1]).log()
+    return (straight_through * log_ratio).sum(1).mean(), shares
+
+
+def sample_slots(windows: Windows, candidates: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Choose `count` of the observation tokens `candidates` (N,) in each window, or all with 0.
+
+    Returns slots and weights, both (B, R), such that the weighted sum of any value is an unbiased
+    estimate of its mean over the candidates. Most of an Atari frame stands still, so this is
+    priority sampling (Duffield, Lund and Thorup, 2007) in favour of the tokens that change.
+    """
+    weights = windows.valid[:, candidates // FRAME_TOKENS] / len(candidates)
+    if not 0 < count < len(candidates):
+        return candidates.expand(len(weights), -1), weights
+    changed = F.pad(windows.tokens[:, 1:] != windows.tokens[:, :-1], (0, 0, 1, 0))
+    importance = torch.where(changed.flatten(1)[:, candidates], _CHANGED_PRIORITY, 1.0)
+    priorities, picks = (importance / (1 - torch.rand_like(importance))).topk(count + 1)
+    picks, threshold = picks[:, :-1], priorities[:, -1:]
+    inclusion = (importance.gather(1, picks) / threshold).clamp(max=1)
+    return candidates[picks], weights.gather(1, picks) / inclusion
+
+
+def _skip_step_loss(model: Mhwa, seen: Windows, states: Tensor, config: LossConfig) -> Tensor:
+    """Manager state m predicts the token at position (m + 1) k, unless that is an action."""
+    assert model.skip_step_head is not None
+    stride = model.config.stride
+    slots = torch.arange(1, seen.tokens.shape[1] * FRAME_TOKENS)
+    candidates = slots[slot_position(slots) % stride == 0].to(states.device)
+    slots, weights = sample_slots(seen, candidates, -(-config.scored_tokens // stride))
+    logits = model.skip_step_head(take_positions(states, slot_position(slots) // stride - 1))
+    return _cross_entropy(logits, _tokens_at(seen, slots), weights)
+
+
+def _tokens_at(windows: Windows, slots: Tensor) -> Tensor:
+    return windows.tokens.flatten(1).gather(1, slots)
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum over each window's places (B, R), averaged over windows."""
+    each = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
+    return (each * weights.flatten()).sum() / len(weights)

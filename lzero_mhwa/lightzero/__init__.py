@@ -1,0 +1,1 @@
+"""The LightZero and DI-engine plugin: the only package that imports them."""

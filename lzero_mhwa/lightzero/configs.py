@@ -1,0 +1,40 @@
+"""Our settings as the `main_config` and `create_config` that DI-engine's entries take."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from easydict import EasyDict
+
+from lzero_mhwa.config import Config
+from lzero_mhwa.run import default_run_dir
+
+MAX_PARALLEL_ENVS = 16
+
+
+def ding_configs(config: Config, run_dir: Path | None = None) -> tuple[EasyDict, EasyDict]:
+    """`policy.settings` holds every setting of ours; the other keys are what DI-engine reads."""
+    run_dir = run_dir or default_run_dir(config)
+    main_config = {
+        "exp_name": str(run_dir),
+        "env": {
+            "game": config.games[0],
+            "protocol": asdict(config.env),
+            "evaluator_env_num": min(config.eval.episodes, MAX_PARALLEL_ENVS),
+            "n_evaluator_episode": config.eval.episodes,
+            "stop_value": float("inf"),
+        },
+        "policy": {
+            "settings": asdict(config),
+            "run_dir": str(run_dir),
+            "learn": {"batch_size": config.train.batch_size},
+        },
+    }
+    create_config = {
+        "env": {"type": "mhwa_atari", "import_names": ["lzero_mhwa.lightzero.env"]},
+        "env_manager": {"type": "base"},
+        "policy": {
+            "type": "mhwa",
+            "import_names": ["lzero_mhwa.lightzero.policy", "lzero_mhwa.lightzero.dataset"],
+        },
+    }
+    return EasyDict(main_config), EasyDict(create_config)

@@ -1,0 +1,1 @@
+"""The Manager, the Worker, and the embeddings and heads around them."""

@@ -1,0 +1,1 @@
+"""Imagining with the model, and searching in what it imagines."""

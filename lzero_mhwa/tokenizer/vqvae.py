@@ -1,0 +1,167 @@
+"""The paper's convolutional VQ-VAE, and its training."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lzero_mhwa.checkpoint import load_checkpoint, run_checkpointed, save_checkpoint
+from lzero_mhwa.config import TokenizerConfig
+from lzero_mhwa.constants import TOKEN_GRID
+from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.hardware import Hardware
+from lzero_mhwa.progress import progress_bar
+from lzero_mhwa.seeding import derive_seed
+from lzero_mhwa.tokenizer.base import Clips, FitJob, Tokenizer
+from lzero_mhwa.tokenizer.conv_layers import Decoder, Encoder
+
+
+def _to_unit_range(frames: Tensor) -> Tensor:
+    """uint8 (N, 84, 84) to (N, 1, 84, 84) in [-1, 1]."""
+    return frames[:, None].float() / 255 * 2 - 1
+
+
+class VqVae(Tokenizer):
+    def __init__(self, config: TokenizerConfig) -> None:
+        super().__init__(config)
+        width = config.code_width
+        self.encoder = Encoder(config.channels, width)
+        self.pre_quant_conv = nn.Conv2d(width, width, 1)
+        self.embedding = nn.Embedding(config.vocabulary, width)
+        self.post_quant_conv = nn.Conv2d(width, width, 1)
+        self.decoder = Decoder(config.channels, width)
+        # Channels last, which is the layout that CPU and GPU convolutions are fastest in.
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def frames_per_pass(self) -> int:
+        # A frame's feature map is 1.8 MB, and on CPU only a few stay in the cache.
+        return 256 if self.code_vectors.is_cuda else 4
+
+    @property
+    def code_vectors(self) -> Tensor:
+        return self.embedding.weight.detach()
+
+    def latents(self, frames: Tensor) -> Tensor:
+        """Map uint8 frames to vectors (N, 36, C) that are not yet quantized."""
+        maps: Tensor = self.pre_quant_conv(self.encoder(_to_unit_range(frames)))
+        return maps.flatten(2).mT.float()
+
+    def nearest_codes(self, latents: Tensor) -> Tensor:
+        codes = self.code_vectors
+        with torch.autocast(latents.device.type, enabled=False):
+            return F.linear(latents.detach(), codes, -0.5 * codes.square().sum(1)).argmax(-1)
+
+    def render(self, vectors: Tensor) -> Tensor:
+        """Map vectors (N, 36, C) to images (N, 1, 84, 84) in about [-1, 1]."""
+        maps = vectors.mT.unflatten(2, (TOKEN_GRID, TOKEN_GRID))
+        images: Tensor = self.decoder(self.post_quant_conv(maps))
+        return images.float()
+
+    def _encode(self, frames: Tensor) -> Tensor:
+        return self.nearest_codes(self.latents(frames))
+
+    def _decode(self, tokens: Tensor) -> Tensor:
+        images = self.render(self.embedding(tokens))[:, 0]
+        return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+
+    def fit(self, games: Sequence[Clips], seed: int, job: FitJob) -> None:
+        trainer = VqVaeTrainer(self, games, seed, job.hardware)
+        if job.checkpoint.exists():
+            trainer.load_state_dict(load_checkpoint(job.checkpoint))
+        with progress_bar("Fit tokenizer", self.config.updates, trainer.updates) as bar:
+            run_checkpointed(
+                range(trainer.updates, self.config.updates),
+                lambda step: bar.update(step + 1, f"loss {trainer.update():.4f}"),
+                lambda: save_checkpoint(job.checkpoint, trainer.state_dict()),
+                job.checkpoint_seconds,
+            )
+
+
+class VqVaeTrainer:
+    """L1 + L1 on changed pixels + codebook + commitment, with a straight-through gradient.
+
+    The paper's perceptual loss needs a downloaded VGG. The loss on changed pixels stands in for
+    it, and is what makes a ball of four pixels worth a code.
+    """
+
+    def __init__(self, model: VqVae, games: Sequence[Clips], seed: int, hardware: Hardware) -> None:
+        self.updates = 0
+        self._model = model
+        self._games = games
+        self._seed = seed
+        self._hardware = hardware
+        self._optimizer = torch.optim.Adam(
+            model.parameters(), model.config.learning_rate, fused=True
+        )
+        self._used = torch.zeros(model.config.vocabulary, dtype=torch.bool, device=hardware.device)
+
+    def update(self) -> float:
+        model, config = self._model, self._model.config
+        generator = np.random.default_rng(derive_seed(self._seed, "tokenizer", self.updates))
+        previous, frames = self._sample_pairs(generator).to(self._hardware.device)
+        with self._hardware.autocast():
+            latents = model.latents(frames)
+        # Not near the end, when the decoder would have no time to learn the new codes.
+        if self.updates % config.revive_every == 0 and self.updates <= 0.8 * config.updates:
+            self._revive_unused_codes(latents.detach(), generator)
+        tokens = model.nearest_codes(latents)
+        self._used[tokens] = True
+        quantized = model.embedding(tokens)
+        with self._hardware.autocast():
+            images = model.render(latents + (quantized - latents).detach())
+        error = (images - _to_unit_range(frames)).abs()[:, 0]
+        changed = frames != previous
+        loss = (
+            error.mean()
+            + config.motion_weight * (error * changed).sum() / changed.sum().clamp(min=1)
+            # With both weights 1, the codebook and commitment terms have this term's gradient.
+            + F.mse_loss(quantized, latents)
+        )
+        if not loss.isfinite():
+            raise MhwaError(f"the tokenizer's loss is not finite at step {self.updates + 1}")
+        self._optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for group in self._optimizer.param_groups:
+            group["lr"] = config.learning_rate * min(1, 3 * (1 - self.updates / config.updates))
+        self._optimizer.step()
+        self.updates += 1
+        return float(loss.detach())
+
+    def _sample_pairs(self, generator: np.random.Generator) -> Tensor:
+        """Frames and the ones before them, as (2, B, 84, 84)."""
+        pairs = []
+        for game in generator.integers(len(self._games), size=self._model.config.batch_size):
+            clip = self._games[game][generator.integers(len(self._games[game]))]
+            index = generator.integers(len(clip))
+            pairs.append(clip[[max(index - 1, 0), index]])
+        return torch.from_numpy(np.stack(pairs, 1))
+
+    def _revive_unused_codes(self, latents: Tensor, generator: np.random.Generator) -> None:
+        """Move codes unused since the last call onto the latents that are served worst."""
+        model = self._model
+        latents = latents.flatten(0, 1)
+        dead = (~self._used).nonzero()[:, 0]
+        error = (latents - model.code_vectors[model.nearest_codes(latents)]).square().sum(1)
+        worst = error.argsort(descending=True, stable=True)[: len(dead)]
+        revived = dead[generator.permutation(len(dead))[: len(worst)]]
+        model.code_vectors[revived] = latents[worst]
+        self._used.zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "updates": self.updates,
+            "model": self._model.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "used": self._used,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+        self._model.load_state_dict(state["model"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._used.copy_(state["used"])

@@ -1,0 +1,62 @@
+"""A trained model with its tokenizer, as a run folder stores them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from lzero_mhwa.config import Config
+from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.games import find_game
+from lzero_mhwa.hardware import Hardware
+from lzero_mhwa.model.mhwa import Mhwa
+from lzero_mhwa.run import RunFolder
+from lzero_mhwa.settings import config_from_dict, with_play_settings
+from lzero_mhwa.tokenizer.base import Tokenizer
+from lzero_mhwa.tokenizer.storage import load_tokenizer
+from lzero_mhwa.weights import load_weights, save_weights
+
+
+@dataclass(frozen=True)
+class Trained:
+    config: Config
+    model: Mhwa
+    tokenizer: Tokenizer
+    hardware: Hardware
+
+    def find_game(self, name: str | None) -> str:
+        """Resolve the name of one of the model's games; it may be left out if there is one."""
+        games = self.model.games
+        if name is None and len(games) > 1:
+            raise MhwaError(f"this model plays {', '.join(games)}; name one of them")
+        game = games[0] if name is None else find_game(name).name
+        if game not in games:
+            raise MhwaError(f"this model was not trained on {game}; it plays {', '.join(games)}")
+        return game
+
+    def save(self, run: RunFolder) -> None:
+        # Only what shaped the weights: paths would leak into a file that people share.
+        settings = {"model": asdict(self.config.model), "loss": asdict(self.config.loss)}
+        header = {
+            "settings": settings,
+            "legal_actions": self.model.legal_actions,
+            "tokenizer": self.tokenizer.fingerprint(),
+        }
+        save_weights(run.model_file, "model", self.model.state_dict(), header)
+
+    @classmethod
+    def load(cls, run: RunFolder, overrides: Sequence[str] = ()) -> "Trained":
+        """`overrides` may change how the model plays, and not what it is."""
+        config = run.config()
+        if not run.model_file.exists():
+            raise run.unfinished(run.model_file)
+        tensors, header = load_weights(run.model_file, "model")
+        tokenizer = load_tokenizer(run.tokenizer_file)
+        if header["tokenizer"] != tokenizer.fingerprint():
+            raise MhwaError(f"{run.model_file} was trained with another tokenizer than the run's")
+        config = config_from_dict({**asdict(config), **header["settings"], "device": "auto"})
+        config = with_play_settings(config, overrides)
+        model = Mhwa(config.model, tokenizer.config.vocabulary, header["legal_actions"])
+        model.load_state_dict(tensors)
+        hardware = Hardware.select(config.device, config.precision)
+        return cls(
+            config, model.to(hardware.device).eval(), tokenizer.to(hardware.device), hardware
+        )

@@ -1,0 +1,28 @@
+"""What `pyproject.toml` cannot say: the wheel's layout."""
+
+from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithoutZooInits(build_py):
+    """LightZero owns `zoo`. Shipping its `__init__.py` files would overwrite and later delete them."""
+
+    def find_package_modules(self, package: str, package_dir: str) -> list[tuple[str, str, str]]:
+        modules = super().find_package_modules(package, package_dir)
+        in_zoo = package.partition(".")[0] == "zoo"
+        return [module for module in modules if not (in_zoo and module[1] == "__init__")]
+
+
+setup(
+    packages=[
+        *find_packages(include=["lzero_mhwa", "lzero_mhwa.*", "zoo.*.config"]),
+        "lzero_mhwa.configs",
+    ],
+    package_dir={"lzero_mhwa.configs": "configs"},
+    package_data={
+        "lzero_mhwa": ["py.typed"],
+        "lzero_mhwa.analysis": ["templates/*.html"],
+        "lzero_mhwa.configs": ["*.csv", "*/*.yaml"],
+    },
+    cmdclass={"build_py": BuildWithoutZooInits},
+)
