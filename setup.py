@@ -5,7 +5,7 @@ from setuptools.command.build_py import build_py
 
 
 class BuildWithoutZooInits(build_py):
-    """LightZero owns `zoo`. Shipping its `__init__.py` files would overwrite and later delete them."""
+    """LightZero owns `zoo`. Our `__init__.py` files would overwrite and later delete its own."""
 
     def find_package_modules(self, package: str, package_dir: str) -> list[tuple[str, str, str]]:
         modules = super().find_package_modules(package, package_dir)

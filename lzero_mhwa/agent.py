@@ -1,6 +1,6 @@
 """A trained model that plays: frames in, actions out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ class Agent:
         chosen = [f"eval.planner={planner}"] if planner else []
         return cls(Trained.load(RunFolder(run), [*overrides, *chosen]), game)
 
-    def reset(self, envs: int | Iterable[int] | None = None) -> None:
+    def reset(self, envs: int | Sequence[int] | None = None) -> None:
         """Forget the history of the environments that start a new episode; by default, of all."""
         for env in list(self._histories) if envs is None else np.atleast_1d(envs).tolist():
             self._histories.pop(env, None)

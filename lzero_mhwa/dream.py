@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE
+from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE, STEPS_PER_SECOND
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.planning.history import History
@@ -27,7 +27,7 @@ class DreamEnv(gymnasium.Env[NDArray[np.uint8], int]):
     expected clipped reward. With `sample`, frames are drawn instead of being the most likely.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": STEPS_PER_SECOND}  # noqa: RUF012
 
     def __init__(
         self,

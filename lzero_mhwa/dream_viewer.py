@@ -1,6 +1,5 @@
 """Watching the dream beside the game, and playing inside it."""
 
-import itertools
 import os
 import warnings
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from lzero_mhwa.agent import Agent
 from lzero_mhwa.analysis.pictures import tile
+from lzero_mhwa.constants import FRAME_SIZE, STEPS_PER_SECOND
 from lzero_mhwa.dream import DreamEnv
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.envs.joystick import joystick_action
@@ -29,7 +29,8 @@ def side_by_side(
     """
     seed = derive_seed(trained.config.seed, "dream")
     agent, emulator = Agent(trained, dream.game), AtariGame(dream.game, trained.config.env)
-    frames, actions, images = [emulator.reset(seed)], [], []
+    frames, images = [emulator.reset(seed)], []
+    actions: list[int] = []
     kept = trained.config.model.context_frames
     with progress_bar(f"Dream {dream.game}", steps) as bar:
         for index in range(steps):
@@ -46,25 +47,48 @@ def side_by_side(
     return images
 
 
-def play_with_keyboard(dream: DreamEnv, seed: int) -> None:
-    """Open a window. Arrow keys move, the space bar fires, and Escape leaves."""
+def play_with_keyboard(dream: DreamEnv, seed: int) -> float:
+    """Play in a window until Escape is pressed, and return the last dream's score."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     with warnings.catch_warnings(action="ignore"):
         import pygame
-        from gymnasium.utils.play import play
 
-    # With no screen, SDL would quietly draw off-screen, and nobody could press Escape.
     pygame.display.init()
-    if (
-        pygame.display.get_driver() in ("offscreen", "dummy")
-        and "SDL_VIDEODRIVER" not in os.environ
-    ):
-        raise MhwaError("playing needs a screen, and there is none; leave out --play to get a clip")
-    across = {(): 0, (pygame.K_RIGHT,): 1, (pygame.K_LEFT,): -1}
-    down = {(): 0, (pygame.K_DOWN,): 1, (pygame.K_UP,): -1}
-    fire = {(): False, (pygame.K_SPACE,): True}
-    keys = {
-        (*x, *y, *button): joystick_action(across[x], down[y], fire[button])
-        for x, y, button in itertools.product(across, down, fire)
-    }
-    play(dream, zoom=_WINDOW_ZOOM, keys_to_action=keys, seed=seed)
+    try:
+        # With no screen, SDL quietly draws off-screen, where nobody could press Escape.
+        driver = pygame.display.get_driver()
+        if driver in ("offscreen", "dummy") and "SDL_VIDEODRIVER" not in os.environ:
+            raise MhwaError("playing needs a screen and there is none; omit --play to get a clip")
+        window = pygame.display.set_mode((FRAME_SIZE * _WINDOW_ZOOM,) * 2)
+        clock, score = pygame.time.Clock(), 0.0
+        held: set[int] = set()
+        dream.reset(seed=seed)
+        while True:
+            pressed = set(held)  # A tap that ends before the next step still counts.
+            for event in pygame.event.get():
+                if event.type == pygame.QUIT:
+                    return score
+                if event.type == pygame.KEYDOWN:
+                    held.add(event.key)
+                    pressed.add(event.key)
+                if event.type == pygame.KEYUP:
+                    held.discard(event.key)
+            if pygame.K_ESCAPE in pressed:
+                return score
+            action = joystick_action(
+                (pygame.K_RIGHT in pressed) - (pygame.K_LEFT in pressed),
+                (pygame.K_DOWN in pressed) - (pygame.K_UP in pressed),
+                pygame.K_SPACE in pressed,
+            )
+            _, reward, terminated, timed_out, _ = dream.step(action)
+            score += reward
+            if terminated or timed_out or pygame.K_r in pressed:
+                dream.reset()
+                score = 0.0
+            picture = pygame.surfarray.make_surface(dream.render().swapaxes(0, 1))
+            window.blit(pygame.transform.scale(picture, window.get_size()), (0, 0))
+            pygame.display.set_caption(f"{dream.game} {score:+.1f} (arrows, space, R, Esc)")
+            pygame.display.flip()
+            clock.tick(STEPS_PER_SECOND)
+    finally:
+        pygame.quit()

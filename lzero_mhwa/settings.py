@@ -39,7 +39,7 @@ def load_config(
     overrides: Sequence[str] = (),
     given: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Apply presets in order, then the `given` values that are not None, then `key=value` overrides.
+    """Apply presets in order, the `given` values that are not None, and `key=value` overrides.
 
     A preset is a shipped name or the path of a YAML file.
     """

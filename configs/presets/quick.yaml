@@ -4,8 +4,8 @@ data:
   steps: 100000
 tokenizer:
   kind: patch
-  fit_frames: 20000
-  updates: 6
+  fit_frames: 40000
+  updates: 8
 model:
   context_frames: 3
   width: 64
@@ -21,16 +21,16 @@ model:
   value_max: 8.0
   code_features: true
   frame_summary_width: 128
-  local_head_width: 128
+  local_head_width: 256
 loss:
   world_weight: 1.0
   world_only_updates: 0
   cql_weight: 1.0
   cql_temperature: 0.1
   discount: 0.97
-  td_steps: 5
+  td_steps: 10
   bootstrap_pass: true
-  scored_tokens: 16
+  scored_tokens: 24
 train:
   updates: 4000
   batch_size: 32

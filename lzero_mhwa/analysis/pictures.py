@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-STEPS_PER_SECOND = 15
+from lzero_mhwa.constants import STEPS_PER_SECOND
 
 
 def tile(frames: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,7 +45,7 @@ def run_app(app: typer.Typer) -> None:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
 
 
-def as_overrides(given: dict[str, object], overrides: Sequence[str] | None) -> list[str]:
+def as_overrides(given: Mapping[str, object], overrides: Sequence[str] | None) -> list[str]:
     """Put the options that were given before the `key=value` arguments."""
     options = [f"{key}={value}" for key, value in given.items() if value is not None]
     return [*options, *(overrides or [])]

@@ -113,7 +113,7 @@ def dream(
 
     env = DreamEnv(trained, game or trained.model.games[0], sample, "rgb_array")
     if play:
-        play_with_keyboard(env, trained.config.seed)
+        print(f"Score in the dream: {play_with_keyboard(env, trained.config.seed):.1f}")
         return
     out = out or run.path / f"dream-{env.game}.gif"
     write_bytes(out, encode_images(side_by_side(trained, env, steps, wake_every), out.suffix[1:]))

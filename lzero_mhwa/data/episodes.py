@@ -59,7 +59,7 @@ class Episode:
 
     def to_bytes(self) -> bytes:
         """Compress the episode. This is the slow part of writing, so workers can do it."""
-        arrays = {
+        arrays: dict[str, NDArray[Any]] = {
             "frames": np.ascontiguousarray(self.frames),
             "actions": self.actions.astype(np.uint8),
             "rewards": self.rewards.astype(np.float32),
@@ -213,8 +213,9 @@ def write_dataset(
 
     `source` says where the episodes come from. The dataset opens once the block has finished.
     """
-    header = {"game": game, "legal_actions": list(legal_actions), "source": dict(source)}
-    header = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(header))}
+    described = {"game": game, "legal_actions": list(legal_actions), "source": dict(source)}
+    # Through JSON, so that it compares equal to what is read back.
+    header = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(described))}
     refuse_foreign_files(path, MANIFEST)
     with folder_lock(path):
         stored = {**header, "episodes": None}

@@ -85,7 +85,7 @@ class WindowSampler:
             chosen = sources == index
             stored = self._sources[index].records.view(_OPAQUE_RECORD)
             rows[chosen] = stored.take(starts[chosen, None] + offsets, mode="clip")
-        records = rows.view(STEP_RECORD)
+        records: NDArray[Any] = rows.view(STEP_RECORD)
         valid = offsets < records["steps_left"][:, :1]
         records[~valid] = 0
         terminal = records["terminated"] & (records["steps_left"] == 1)

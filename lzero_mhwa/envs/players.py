@@ -13,7 +13,7 @@ from lzero_mhwa.envs.joystick import FIRE, LEFT, NOOP, RIGHT, UP, joystick_actio
 from lzero_mhwa.errors import MhwaError
 
 # The share of random actions goes round this list from one episode to the next.
-MISTAKE_RATES = (0.05, 0.5, 0.1, 0.8, 0.0, 0.3, 0.65, 0.2)
+MISTAKE_RATES = (0.05, 0.4, 0.1, 0.25, 0.0, 0.6, 0.15, 0.3)
 
 
 def _toward(offset: int, tolerance: int) -> int:

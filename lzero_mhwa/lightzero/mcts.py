@@ -102,7 +102,7 @@ def visit_counts(
                 if end > 0.5 or depths[index] >= config.max_depth:
                     leaves[index] = _Node(0.0 if end > 0.5 else children[index].value, [], [], 0)
         table.append(leaves)
-        # Taking c from every value and (1 - discount) c from every reward takes c from every return.
+        # Taking c from values and (1 - discount) c from rewards takes c from every return.
         rewards = [r - (1 - discount) * c for r, c in zip(rewards, centres, strict=True)]
         values = [leaf.value - c for leaf, c in zip(leaves, centres, strict=True)]
         logits = [leaf.logits(config.temperature) for leaf in leaves]

@@ -1,0 +1,117 @@
+"""Time `mhwa-77m` and JOWA-150M in turn: training, acting and planning.
+
+    python benchmarks/versus_jowa.py --jowa DIR [--json]
+
+Both sides have random weights, fp32, 8 frames of context, the same VQ-VAE architecture and the
+same search sizes. A decision is timed from the frame to the action.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+from jowa_peer import JowaPeer
+from numpy.typing import NDArray
+from timing import in_turn
+
+from lzero_mhwa.agent import Agent
+from lzero_mhwa.analysis.tables import TextTable
+from lzero_mhwa.cli.common import AsJson, new_app, print_table, run_app
+from lzero_mhwa.data.windows import Windows
+from lzero_mhwa.hardware import Hardware, tune_process
+from lzero_mhwa.learning.update import Updater
+from lzero_mhwa.model.mhwa import Mhwa
+from lzero_mhwa.progress import note
+from lzero_mhwa.settings import load_config, with_play_settings
+from lzero_mhwa.tokenizer.storage import new_tokenizer
+from lzero_mhwa.trained import Trained
+
+BATCH, ENVS = 4, 16
+DEPTHS = {"greedy": 0, "beam": 2, "mcts": 3}
+app = new_app()
+
+
+class Ours:
+    def __init__(self, preset: str, hardware: Hardware) -> None:
+        config = load_config([preset], ["plan.history=8", "loss.world_only_updates=0"])
+        model = Mhwa(config.model, config.tokenizer.vocabulary, {"Boxing": range(18)})
+        tokenizer = new_tokenizer(config.tokenizer).to(hardware.device)
+        self._trained = Trained(config, model.to(hardware.device), tokenizer, hardware)
+
+    def trainer(self, windows: Windows) -> Callable[[], object]:
+        updater = Updater(self._trained.model, self._trained.config, self._trained.hardware)
+        return lambda: updater.update(windows)
+
+    def player(self, planner: str, depth: int, frames: NDArray[np.uint8]) -> Callable[[], object]:
+        """One decision for each environment, with full histories. `frames` is (8, N, 84, 84)."""
+        depths = [f"plan.{name}={max(depth, 1)}" for name in ("horizon", "max_depth")]
+        agent = Agent(
+            replace(self._trained, config=with_play_settings(self._trained.config, depths))
+        )
+        for frame in frames:
+            agent.act(frame)
+        agent.config.eval.planner = planner
+        return lambda: agent.act(frames[0])
+
+
+@app.command(help=__doc__)
+def main(
+    jowa: Annotated[Path | None, typer.Option(help="A checkout of JOWA.")] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Timed rounds of each search.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    tune_process()
+    torch.manual_seed(0)
+    hardware = Hardware.select("auto", "fp32")
+    import_module("lzero_mhwa.lightzero.mcts")  # Or the first timed search would pay for it.
+    peer = JowaPeer(jowa, hardware.device) if jowa else Ours("jowa-150m", hardware)
+    peer_name = "JOWA-150M, its own code" if jowa else "our jowa-150m preset, not JOWA's code"
+    note(f"Peer: {peer_name}")
+    ours = Ours("mhwa-77m", hardware)
+    frames = np.random.default_rng(0).integers(256, size=(8, ENVS, 84, 84), dtype=np.uint8)
+
+    seconds = {}
+    for planner, depth in DEPTHS.items():
+        note(f"Timing {planner}")
+        jobs = {
+            "peer": peer.player(planner, depth, frames[:, :1]),
+            "ours": ours.player(planner, depth, frames[:, :1]),
+        }
+        if planner == "greedy":
+            seconds["act"] = in_turn(jobs, 5 * rounds)
+            continue
+        # Filling the histories has warmed both sides up.
+        times = in_turn({**jobs, "batch": ours.player(planner, depth, frames)}, rounds, warm_up=0)
+        seconds[planner] = {"peer": times["peer"], "ours": times["ours"]}
+        # JOWA plans for one environment at a time, so its cost for each is the same.
+        seconds[f"{planner}_{ENVS}_envs"] = {"peer": times["peer"], "ours": times["batch"] / ENVS}
+    note("Timing training")
+    windows = Windows.random(BATCH, 8, 2048)
+    times = in_turn({"peer": peer.trainer(windows), "ours": ours.trainer(windows)}, rounds)
+    seconds["train"] = {side: time / BATCH for side, time in times.items()}
+
+    speedup = {name: times["peer"] / times["ours"] for name, times in seconds.items()}
+    setting = f"{hardware}, {torch.get_num_threads()} threads, random weights"
+    if as_json:
+        print(
+            json.dumps(
+                {"peer": peer_name, "setting": setting, "seconds": seconds, "speedup": speedup}
+            )
+        )
+        return
+    rows = [
+        [name, f"{times['peer']:.3f}", f"{times['ours']:.3f}", f"{speedup[name]:.1f}x"]
+        for name, times in seconds.items()
+    ]
+    title = f"Seconds for a decision or a sequence, against {peer_name} ({setting})"
+    print_table(TextTable(title, ["Task", "Peer", "mhwa-77m", "Speed-up"], rows))
+
+
+if __name__ == "__main__":
+    run_app(app)
