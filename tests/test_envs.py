@@ -1,3 +1,4 @@
+import os
 import warnings
 
 import gymnasium
@@ -10,6 +11,7 @@ from lzero_mhwa.config import EnvConfig
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.envs.joystick import joystick_action
 from lzero_mhwa.envs.recording import play_episode, record_dataset
+from lzero_mhwa.envs.workers import results_in_order
 from lzero_mhwa.games import all_games, find_game
 from lzero_mhwa.seeding import derive_seed
 
@@ -98,3 +100,15 @@ def test_scripts_beat_random_play_and_vary_in_skill(game):
 
     best, sloppy = score("scripted", 4), score("scripted", 5)
     assert best > max(sloppy, score("random", 0) + 4)
+
+
+def die_at_three(index):
+    if index == 3:
+        os._exit(1)
+    return bytes([index])
+
+
+def test_a_dead_worker_is_an_error_and_not_a_hang():
+    results = results_in_order(die_at_three, 1)
+    with pytest.raises(MhwaError, match="process died"):
+        list(results)

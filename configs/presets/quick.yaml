@@ -1,7 +1,7 @@
 # Learns a scripted game in minutes on two CPU cores.
 precision: fp32
 data:
-  steps: 100000
+  steps: 120000
 tokenizer:
   kind: patch
   fit_frames: 40000
@@ -23,7 +23,7 @@ model:
   frame_summary_width: 128
   local_head_width: 256
 loss:
-  world_weight: 1.0
+  world_weight: 1.5
   world_only_updates: 0
   cql_weight: 1.0
   cql_temperature: 0.1
@@ -32,13 +32,19 @@ loss:
   bootstrap_pass: true
   scored_tokens: 24
 train:
-  updates: 4000
+  updates: 3200
   batch_size: 32
   micro_batch_size: 256
   learning_rate: 0.003
   muon_learning_rate: 0.003
   warmup_updates: 50
   decay_share: 0.6
-  target_update_every: 50
+  target_update_every: 25
   log_every: 25
   checkpoint_seconds: 20
+plan:
+  regret_weight: 3.0
+  temperature: 0.1
+  simulations: 8
+  branches: 4
+  max_depth: 2

@@ -18,7 +18,7 @@ def collect(
     steps: Annotated[
         str | None,
         typer.Option(
-            help="Play whole episodes up to this many steps. [default: 100000]", metavar="N"
+            help="Play whole episodes up to this many steps. [default: 120000]", metavar="N"
         ),
     ] = None,
     policy: Annotated[

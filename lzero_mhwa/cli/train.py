@@ -32,10 +32,8 @@ def train(
 
     from lzero_mhwa.lightzero.configs import ding_configs
     from lzero_mhwa.preparation import resolve_inputs
-    from lzero_mhwa.progress import note
 
     main_config, create_config = ding_configs(resolve_inputs(config), run_dir)
-    note(f"Run folder: {main_config.exp_name}")
 
     from lzero_mhwa.lightzero.entry import train_mhwa
     from lzero_mhwa.run import RunFolder

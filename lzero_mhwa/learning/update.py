@@ -84,7 +84,11 @@ class Updater:
 
     def _accumulate_gradients(self, windows: Windows) -> dict[str, Tensor]:
         config = self._config
-        torch.manual_seed(derive_seed(config.seed, "update", self.updates))
+        # torch.manual_seed would also queue a seed for every kind of accelerator, which is slow.
+        seed = derive_seed(config.seed, "update", self.updates)
+        torch.default_generator.manual_seed(seed)
+        if self._hardware.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
         if not self.model.training:
             self.model.train()
         for parameter in self._parameters:

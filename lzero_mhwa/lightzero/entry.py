@@ -14,6 +14,7 @@ from lzero_mhwa.lightzero.evaluation import compiled_config, evaluate_game
 from lzero_mhwa.lightzero.training import train
 from lzero_mhwa.lightzero.upstream import SummaryWriter, quiet_logs
 from lzero_mhwa.preparation import open_datasets, resolve_inputs
+from lzero_mhwa.progress import note
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import config_from_dict
 from lzero_mhwa.trained import Trained
@@ -30,6 +31,7 @@ def train_mhwa(input_cfg: Sequence[EasyDict], seed: int | None = None) -> dict[s
     run = RunFolder(main_config.exp_name)
     tune_process()
     with run.claim(config), quiet_logs():
+        note(f"Run folder: {run.path} (if this stops, the same command resumes)")
         if not run.model_file.exists():
             train(compiled_config(config, run), run)
         if not run.results_file.exists():
