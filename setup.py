@@ -1,6 +1,6 @@
 """What `pyproject.toml` cannot say: the wheel's layout."""
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, find_packages, setup
 from setuptools.command.build_py import build_py
 
 
@@ -15,7 +15,8 @@ class BuildWithoutZooInits(build_py):
 
 setup(
     packages=[
-        *find_packages(include=["lzero_mhwa", "lzero_mhwa.*", "zoo.*.config"]),
+        *find_packages(include=["lzero_mhwa", "lzero_mhwa.*"]),
+        *find_namespace_packages(include=["zoo.*.config"]),
         "lzero_mhwa.configs",
     ],
     package_dir={"lzero_mhwa.configs": "configs"},

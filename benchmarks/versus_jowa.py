@@ -7,7 +7,9 @@ same search sizes. A decision is timed from the frame to the action.
 """
 
 import json
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -70,7 +72,8 @@ def main(
     torch.manual_seed(0)
     hardware = Hardware.select("auto", "fp32")
     import_module("lzero_mhwa.lightzero.mcts")  # Or the first timed search would pay for it.
-    peer = JowaPeer(jowa, hardware.device) if jowa else Ours("jowa-150m", hardware)
+    with redirect_stdout(sys.stderr):  # JOWA prints as it is built.
+        peer = JowaPeer(jowa, hardware.device) if jowa else Ours("jowa-150m", hardware)
     peer_name = "JOWA-150M, its own code" if jowa else "our jowa-150m preset, not JOWA's code"
     note(f"Peer: {peer_name}")
     ours = Ours("mhwa-77m", hardware)

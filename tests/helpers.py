@@ -8,7 +8,9 @@ import torch
 from lzero_mhwa.data.episodes import Dataset, Episode, write_dataset
 from lzero_mhwa.data.tokens import step_records
 from lzero_mhwa.model.mhwa import Mhwa
+from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import load_config
+from lzero_mhwa.trained import Trained
 
 ROOT = Path(__file__).parent.parent
 MHWA = [sys.executable, "-m", "lzero_mhwa"]
@@ -48,7 +50,17 @@ def build_model(config, games=GAMES):
 
 def lively_model(*overrides):
     """A model with large weights, so that every input visibly moves the output."""
-    model = build_model(tiny_config(*overrides)).eval()
+    return _enlarge_weights(build_model(tiny_config(*overrides)).eval())
+
+
+def lively_run(run, *overrides):
+    """A run's model with large random weights, so that its actions depend on its history."""
+    trained = Trained.load(RunFolder(run), ["device=cpu", *overrides])
+    _enlarge_weights(trained.model)
+    return trained
+
+
+def _enlarge_weights(model):
     for parameter in model.parameters():
         if parameter.ndim > 1:
             torch.nn.init.normal_(parameter, std=0.3)

@@ -10,8 +10,7 @@ from skimage.metrics import structural_similarity
 from lzero_mhwa import Agent, Dataset, DreamEnv, MhwaError
 from lzero_mhwa.analysis.drift import roll_out
 from lzero_mhwa.dream_viewer import play_with_keyboard
-from lzero_mhwa.run import RunFolder
-from lzero_mhwa.trained import Trained
+from tests.helpers import lively_run
 
 
 @pytest.fixture(scope="module")
@@ -19,18 +18,8 @@ def boxing(run):
     return Dataset.open(run / "data" / "Boxing")
 
 
-def lively(run, *overrides):
-    """The smoke model with large random weights, so that its actions depend on its history."""
-    trained = Trained.load(RunFolder(run), ["device=cpu", *overrides])
-    torch.manual_seed(0)
-    for parameter in trained.model.parameters():
-        if parameter.ndim > 1:
-            torch.nn.init.normal_(parameter, std=0.2)
-    return trained
-
-
 def test_greedy_play_is_the_best_q_on_the_last_frames(run, boxing):
-    trained, frames = lively(run), boxing.episode(0).frames[:12]
+    trained, frames = lively_run(run), boxing.episode(0).frames[:12]
     agent, model = Agent(trained, "Boxing"), trained.model
     actions = [agent.act(frame) for frame in frames]
     tokens, game = torch.from_numpy(trained.tokenizer.encode(frames)), torch.tensor([1])
@@ -43,7 +32,7 @@ def test_greedy_play_is_the_best_q_on_the_last_frames(run, boxing):
 
 @pytest.mark.parametrize("planner", ["greedy", "beam", "mcts"])
 def test_environments_that_reset_at_different_times_act_as_if_alone(run, boxing, planner):
-    trained = lively(run, f"eval.planner={planner}")
+    trained = lively_run(run, f"eval.planner={planner}")
     first, second = (boxing.episode(index).frames[20:26] for index in range(2))
     agent, together = Agent(trained, "Pong"), []
     for t in range(6):
@@ -88,7 +77,7 @@ def test_the_dream_is_a_gymnasium_environment_that_follows_its_seed(run, sample)
 
 
 def test_drift_is_the_dream_from_four_held_out_frames(run, boxing):
-    trained = lively(run, "eval.drift_windows=3")
+    trained = lively_run(run, "eval.drift_windows=3")
     rollouts, dream = roll_out(trained, "Boxing", [boxing]), DreamEnv(trained, "Boxing")
     held_out = [boxing.episode(index) for index in (-2, -1)]
     for real, imagined in zip(rollouts.real, rollouts.imagined, strict=True):

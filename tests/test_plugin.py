@@ -1,5 +1,4 @@
 import numpy as np
-import torch
 from easydict import EasyDict
 
 from lzero_mhwa import Agent
@@ -10,7 +9,7 @@ from lzero_mhwa.lightzero import upstream
 from lzero_mhwa.lightzero.evaluation import compiled_config, evaluate_game
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.seeding import derive_seed
-from lzero_mhwa.trained import Trained
+from tests.helpers import lively_run
 from zoo.atari.config.atari_mhwa_config import create_config, main_config
 
 
@@ -46,9 +45,7 @@ def test_the_registered_dataset_feeds_the_registered_policy_and_holds_episodes_o
 
 def test_the_evaluator_scores_what_a_plain_loop_scores(run):
     folder = RunFolder(run)
-    trained = Trained.load(folder, ["eval.episodes=3", "env.max_episode_steps=300"])
-    for parameter in trained.model.critic.parameters():
-        torch.nn.init.normal_(parameter)  # So that it does more than repeat one action.
+    trained = lively_run(run, "eval.episodes=3", "env.max_episode_steps=300")
     agent, emulator = Agent(trained, "Boxing"), AtariGame("Boxing", EnvConfig())
     returns = []
     for index in range(3):

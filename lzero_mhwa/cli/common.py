@@ -71,4 +71,4 @@ def print_facts(facts: dict[str, Any], as_json: bool) -> None:
         return
     for name, value in facts.items():
         text = f"{round(value, 3):,}" if isinstance(value, int | float) else value
-        print(f"{name:<28}{text}")
+        print(f"{name:<27} {text}")

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lzero_mhwa.model.linear import Linear
+
 
 def take_positions(sequence: Tensor, positions: Tensor) -> Tensor:
     """Pick rows (B, R) from each sequence (B, L, D), giving (B, R, D)."""
@@ -28,9 +30,9 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.dropout = dropout
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.output = nn.Linear(width, width)
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.output = Linear(width, width)
 
     def forward(self, x: Tensor, read: Tensor | None, memory: Memory | None) -> Tensor:
         """Attend over x (B, L, D), at every position or only at `read` (B, R)."""

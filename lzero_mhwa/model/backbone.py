@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lzero_mhwa.config import BackboneConfig
 from lzero_mhwa.model.attention import Attention, Memory, take_positions
+from lzero_mhwa.model.linear import Linear
 from lzero_mhwa.model.moe import Experts, Router, Routing
 
 
@@ -25,7 +26,7 @@ class Block(nn.Module):
         self.mlp = (
             Experts(experts, width, mlp_width)
             if experts
-            else nn.Sequential(nn.Linear(width, mlp_width), nn.GELU(), nn.Linear(mlp_width, width))
+            else nn.Sequential(Linear(width, mlp_width), nn.GELU(), Linear(mlp_width, width))
         )
         self.dropout = nn.Dropout(config.dropout)
 
@@ -54,7 +55,7 @@ class Manager(nn.Module):
             Block(config, config.manager_mlp_width, experts=0) for _ in range(config.manager_layers)
         )
         self.norm = nn.LayerNorm(config.width)
-        self.projector = nn.Linear(config.width, config.width)
+        self.projector = Linear(config.width, config.width)
 
     def forward(self, x: Tensor, memories: Sequence[Memory] = ()) -> tuple[Tensor, Tensor]:
         """Return the states h and the contexts z, both (B, M, D) like x."""

@@ -11,6 +11,7 @@ from lzero_mhwa.constants import ACTION_COUNT, FRAME_TOKENS, STEP_TOKENS
 from lzero_mhwa.model.backbone import Backbone, BackboneOutput
 from lzero_mhwa.model.critic import Critic
 from lzero_mhwa.model.embedding import CODE_FEATURES, SequenceEmbedding, describe_codes
+from lzero_mhwa.model.linear import Linear
 from lzero_mhwa.model.local_head import LocalTokenHead
 
 REWARD_CLASSES = 3  # The sign of the reward, plus one.
@@ -32,7 +33,7 @@ def slot_position(slot: Tensor) -> Tensor:
 
 
 def _head(width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, outputs))
+    return nn.Sequential(Linear(width, width), nn.GELU(), Linear(width, outputs))
 
 
 class Mhwa(nn.Module):

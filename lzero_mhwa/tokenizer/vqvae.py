@@ -82,7 +82,7 @@ class VqVae(Tokenizer):
 
 
 class VqVaeTrainer:
-    """L1 + L1 on changed pixels + codebook + commitment, with a straight-through gradient.
+    """L1 + L2 on changed pixels + codebook + commitment, with a straight-through gradient.
 
     The paper's perceptual loss needs a downloaded VGG. The loss on changed pixels stands in for
     it, and is what makes a ball of four pixels worth a code.
@@ -117,7 +117,7 @@ class VqVaeTrainer:
         changed = frames != previous
         loss = (
             error.mean()
-            + config.motion_weight * (error * changed).sum() / changed.sum().clamp(min=1)
+            + config.motion_weight * (error.square() * changed).sum() / changed.sum().clamp(min=1)
             # With both weights 1, the codebook and commitment terms have this term's gradient.
             + F.mse_loss(quantized, latents)
         )
