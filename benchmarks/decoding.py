@@ -2,12 +2,12 @@
 
     python benchmarks/decoding.py RUN
 
-Good drafts are the trained model's on held-out frames. Bad ones are those of the same
-architecture with large random weights, whose every token depends on the one before.
+Good drafts are the trained model's on held-out frames. Bad ones are those of an untrained
+model of the same size, whose every token is a random function of the one before.
 """
 
-import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -55,12 +55,14 @@ def main(path: Run) -> None:
     tokens = trained.tokenizer.encode(episode.frames[steps.ravel()]).reshape(STATES, given, -1)
     parts = tokens, episode.actions[steps], np.full(STATES, given), np.zeros(STATES, int)
     history = History(*(torch.from_numpy(part).to(trained.hardware.device) for part in parts))
-    chaotic = copy.deepcopy(trained.model)
-    for weight in chaotic.parameters():
-        torch.nn.init.normal_(weight, std=1.0)
+    plain_head = replace(trained.config.model, local_head_width=0)
+    chaotic = Mhwa(plain_head, trained.model.vocabulary, trained.model.legal_actions)
+    chaotic.to(trained.hardware.device).eval()
+    for table in chaotic.embedding.token, chaotic.embedding.position:
+        torch.nn.init.normal_(table.weight)
 
     rows = []
-    for name, model in ("trained", trained.model), ("random", chaotic):
+    for name, model in ("trained", trained.model), ("chaotic", chaotic):
         for size in 1, 16, 64:
             indices = torch.arange(STATES, device=trained.hardware.device).split(size)
             batches = [history.rows(index) for index in indices]

@@ -1,5 +1,6 @@
 """Drives JOWA's own classes from a checkout that the user supplies. None of its code is here."""
 
+import itertools
 import sys
 import warnings
 from collections.abc import Callable
@@ -95,7 +96,8 @@ class JowaPeer:
             action = agent.act(torch.from_numpy(frame[None]).to(self._device) / 255)
             agent.update_memory(action.view(1, 1))
 
-        for frame in frames:
-            decide(frame)
+        stream = itertools.cycle(frames)
+        for _ in frames:
+            decide(next(stream))
         agent.should_plan = _PLANNERS[planner]
-        return lambda: decide(frames[0])
+        return lambda: decide(next(stream))

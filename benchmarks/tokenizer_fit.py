@@ -1,6 +1,6 @@
 """Fit a tokenizer to a dataset, and measure its speed and what it keeps of held-out frames.
 
-    python benchmarks/tokenizer_fit.py DATASET [--preset P] [tokenizer.KEY=VALUE ...]
+python benchmarks/tokenizer_fit.py DATASET [--preset P] [tokenizer.KEY=VALUE ...]
 """
 
 import tempfile

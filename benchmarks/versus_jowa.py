@@ -6,6 +6,7 @@ Both sides have random weights, fp32, 8 frames of context, the same VQ-VAE archi
 same search sizes. A decision is timed from the frame to the action.
 """
 
+import itertools
 import json
 import sys
 from collections.abc import Callable
@@ -56,10 +57,11 @@ class Ours:
         agent = Agent(
             replace(self._trained, config=with_play_settings(self._trained.config, depths))
         )
-        for frame in frames:
-            agent.act(frame)
+        stream = itertools.cycle(frames)
+        for _ in frames:
+            agent.act(next(stream))
         agent.config.eval.planner = planner
-        return lambda: agent.act(frames[0])
+        return lambda: agent.act(next(stream))
 
 
 @app.command(help=__doc__)

@@ -135,7 +135,7 @@ def test_drafts_of_any_quality_give_the_same_tokens_at_a_bounded_cost(position_c
     draft = exact.where(torch.tensor([right]), 1010)
     tokens, costs = decode_counting(draft, chaotic, position_cost)
     assert torch.equal(tokens, exact)
-    assert sum(costs) <= 1.081 * len(one_by_one) == 1.081 * 37
+    assert sum(costs) <= 1.101 * len(one_by_one) == 1.101 * 37
 
 
 def test_a_good_draft_needs_two_passes():

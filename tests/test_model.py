@@ -8,6 +8,7 @@ from lzero_mhwa.analysis.cost import count_cost
 from lzero_mhwa.data.windows import Windows
 from lzero_mhwa.learning.losses import balance_loss
 from lzero_mhwa.model.attention import take_positions
+from lzero_mhwa.model.linear import linear
 from lzero_mhwa.model.moe import Experts, Router
 from lzero_mhwa.settings import load_config
 from tests.helpers import AIDS, lively_model, tiny_config
@@ -88,14 +89,24 @@ def test_experts_equal_a_dense_reference_with_gradients(tokens, chosen, collapse
     logits = router(x, z).logits
     cut = logits.sort(descending=True).values[:, chosen - 1 : chosen]
     mix = logits.masked_fill(logits < cut, -torch.inf).softmax(1)
-    every_expert = F.gelu(torch.einsum("nd,edh->neh", x, experts.up))
-    dense = torch.einsum("ne,neh,ehd->nd", mix, every_expert, experts.down)
+    every_expert = F.gelu(torch.einsum("nd,ehd->neh", x, experts.up))
+    dense = torch.einsum("ne,neh,edh->nd", mix, every_expert, experts.down)
     sparse = experts(x, router(x, z))
 
     torch.testing.assert_close(sparse, dense, atol=1e-5, rtol=1e-4)
     inputs, direction = [x, *experts.parameters(), *router.parameters()], torch.randn_like(x)
     gradients = (torch.autograd.grad(y, inputs, direction) for y in (sparse, dense))
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@given(rows=st.integers(1, 70), outputs=st.sampled_from([511, 512]), biased=st.booleans())
+def test_the_few_row_product_equals_the_plain_one(rows, outputs, biased):
+    x, weight = torch.randn(rows, 2, 600).transpose(0, 1)[..., :300], torch.randn(outputs, 300)
+    bias = torch.randn(outputs) if biased else None
+    with torch.no_grad():
+        torch.testing.assert_close(
+            linear(x, weight, bias), F.linear(x, weight, bias), atol=1e-3, rtol=0
+        )
 
 
 def test_balance_has_the_papers_value_and_rebalances_a_collapsed_router():

@@ -25,10 +25,12 @@ class Slots:
 
     def reserve(self, count: int) -> int:
         """Return the first of `count` new slots."""
-        first, capacity = self.used, self._data.shape[4]
+        first, old = self.used, self._data
         self.used += count
-        if self.used > capacity:
-            self._data = F.pad(self._data, (0, 0, 0, 2 * self.used - capacity))
+        if self.used > old.shape[4]:
+            self._data = old.new_empty(*old.shape[:4], 5 * self.used // 2, old.shape[5])
+            self._data[..., :first, :] = old[..., :first, :]
+        self._data[..., first : self.used, :] = 0  # A mask would not hide a stray NaN.
         return first
 
     def memories(self, visible: Tensor) -> list[Memory]:
@@ -111,6 +113,7 @@ class Growth:
         self._branches = branches
         self._stride = stride = backbone.config.stride
         self._worker = _Segment(store.worker, branches.worker_slots, length)
+        self.slots_read = len(branches.length) * store.worker.used
         manager_length = -(-length // stride)
         self._manager = _Segment(store.manager, branches.manager_slots, manager_length)
         # The first new position that the Manager reads. It differs between branches.

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from lzero_mhwa.config import ModelConfig
 from lzero_mhwa.constants import ACTION_COUNT
+from lzero_mhwa.model.linear import Linear
 
 
 class Critic(nn.Module):
@@ -23,12 +24,12 @@ class Critic(nn.Module):
         layers: list[nn.Module] = []
         for inputs in (config.width, config.critic_width):
             layers += [
-                nn.Linear(inputs, config.critic_width),
+                Linear(inputs, config.critic_width),
                 nn.Dropout(config.critic_dropout),
                 nn.LayerNorm(config.critic_width),
                 nn.Mish(),
             ]
-        return nn.Sequential(*layers, nn.Linear(config.critic_width, ACTION_COUNT * config.atoms))
+        return nn.Sequential(*layers, Linear(config.critic_width, ACTION_COUNT * config.atoms))
 
     def forward(self, hidden: Tensor) -> Tensor:
         """Map (..., D) to float32 log-probabilities (heads, ..., 18, atoms)."""

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lzero_mhwa.config import BackboneConfig
+from lzero_mhwa.model.linear import linear
 
 
 class Routing(NamedTuple):
@@ -44,8 +45,8 @@ class Router(nn.Module):
 class Experts(nn.Module):
     def __init__(self, experts: int, width: int, hidden_width: int) -> None:
         super().__init__()
-        self.up = nn.Parameter(torch.empty(experts, width, hidden_width).normal_(std=0.02))
-        self.down = nn.Parameter(torch.empty(experts, hidden_width, width).normal_(std=0.02))
+        self.up = nn.Parameter(torch.empty(experts, hidden_width, width).normal_(std=0.02))
+        self.down = nn.Parameter(torch.empty(experts, width, hidden_width).normal_(std=0.02))
 
     def forward(self, x: Tensor, routing: Routing) -> Tensor:
         """Mix each token's chosen experts. x is (..., D), and so is the result."""
@@ -57,7 +58,7 @@ class Experts(nn.Module):
         groups = tokens.index_select(0, rows).split(counts)
         outputs = torch.cat(
             [
-                F.gelu(group @ up) @ down
+                linear(F.gelu(linear(group, up)), down)
                 for group, up, down in zip(groups, self.up, self.down, strict=True)
                 if len(group)
             ]

@@ -10,9 +10,33 @@ from collections.abc import Callable
 from torch import Tensor
 
 from lzero_mhwa.constants import FRAME_TOKENS, STEP_TOKENS
+from lzero_mhwa.model.mhwa import Mhwa
 
 # What may be lost on bad drafts, as a share of the cost of decoding one by one.
-_STAKE = 0.08
+_STAKE = 0.1
+# A CPU does about this many FLOPs while Python launches one pass, and while it reads one number.
+_LAUNCH_FLOPS = 6e7
+_READ_FLOPS = 40
+_GPU_SPEED = 200
+
+
+class PassCosts:
+    """A rough model of a pass's time. It steers the widths of passes, and never the tokens."""
+
+    def __init__(self, model: Mhwa) -> None:
+        config = model.config
+        weights = sum(
+            p.numel() for part in (model.backbone, model.token_head) for p in part.parameters()
+        )
+        self._token = 2 * weights
+        self._fixed = (
+            _LAUNCH_FLOPS * (_GPU_SPEED if model.legal.is_cuda else 1) + _READ_FLOPS * weights
+        )
+        self._slot = _READ_FLOPS * 2 * config.width * config.worker_layers
+
+    def position_cost(self, rows: int, slots: int) -> float:
+        """What a further position adds to a pass, as a share of a pass over one position."""
+        return rows * self._token / (rows * self._token + self._fixed + slots * self._slot)
 
 
 def decode_frame(
@@ -23,9 +47,8 @@ def decode_frame(
     Position 0 is the action and position j holds token j - 1. `predict(tokens, start, stop)` runs
     those positions and returns the tokens that they predict (position 36 predicts none).
 
-    `position_cost` is what a further position adds to a pass, as a share of a pass over one;
-    with infinity, decoding is one by one. Passes are widened only with the stake and with what
-    earlier passes saved, which bounds the loss when drafts are wrong.
+    Passes are widened only with the stake and with what earlier passes saved, which bounds the
+    loss when drafts are wrong. With an infinite `position_cost`, decoding is one by one.
     """
     tokens = draft.clone()
     credit = _STAKE * STEP_TOKENS

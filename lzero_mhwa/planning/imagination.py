@@ -9,7 +9,7 @@ from torch import Tensor
 from lzero_mhwa.constants import FRAME_TOKENS, STEP_TOKENS
 from lzero_mhwa.model.cache import Branches, Growth, Store, new_trees
 from lzero_mhwa.model.mhwa import Mhwa, critic_position
-from lzero_mhwa.planning.decoding import decode_frame
+from lzero_mhwa.planning.decoding import PassCosts, decode_frame
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.world import Transition
 
@@ -60,8 +60,7 @@ class Imagination:
     def __init__(self, model: Mhwa, window: int, draft: bool = True) -> None:
         self.model = model
         self.window = max(window, 2)  # A frame to imagine, and one to imagine it from.
-        self._drafts = draft
-        self._token_cost = _token_cost(model)
+        self._pass_costs = PassCosts(model) if draft else None
 
     @torch.inference_mode()
     def start(self, history: History) -> Nodes:
@@ -161,17 +160,6 @@ class Imagination:
             )
             return (logits if noise is None else logits + noise[:, scored]).max(-1).indices
 
-        position_cost = 1 / (1 + 1 / (rows * self._token_cost)) if self._drafts else math.inf
+        costs = self._pass_costs
+        position_cost = costs.position_cost(rows, growth.slots_read) if costs else math.inf
         return decode_frame(history.last_frame(), predict, position_cost), hidden
-
-
-def _token_cost(model: Mhwa) -> float:
-    """Roughly what one token costs, as a share of a pass's fixed cost.
-
-    The fixed cost is Python's dispatch, worth about 30 MFLOPs of a CPU's work, plus reading the
-    weights, worth about 8 tokens. A GPU does some 200 times more work in the same time.
-    """
-    modules = (model.backbone, model.token_head)
-    flops = 2 * sum(parameter.numel() for module in modules for parameter in module.parameters())
-    speed = 200 if model.legal.is_cuda else 1
-    return 1 / (8 + speed * 3e7 / flops)
