@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from lzero_mhwa.constants import FRAME_SIZE
 from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.frames import check_frames
 from lzero_mhwa.model.mhwa import critic_position
 from lzero_mhwa.planning.beam import beam_search
 from lzero_mhwa.planning.history import History
@@ -61,15 +61,11 @@ class Agent:
         which environment each row comes from; by default, 0 to N - 1.
         """
         frames = np.asarray(frames)
-        if frames.dtype != np.uint8 or frames.shape[-2:] != (FRAME_SIZE,) * 2 or frames.ndim > 3:
-            raise MhwaError(
-                "frames must be uint8 of shape (84, 84) or (N, 84, 84), "
-                f"not {frames.dtype} of shape {frames.shape}"
-            )
-        batch = frames.reshape(-1, FRAME_SIZE, FRAME_SIZE)
+        batch = frames[None] if frames.ndim == 2 else frames
+        check_frames(batch)
         envs = range(len(batch)) if envs is None else envs
-        if not 0 < len(batch) == len(envs) == len(set(envs)):
-            raise MhwaError(f"{len(batch)} frames need as many distinct environments, at least one")
+        if not len(batch) == len(envs) == len(set(envs)):
+            raise MhwaError(f"{len(batch)} frames need as many distinct environments")
         actions = self._act(batch, envs)
         return actions if frames.ndim == 3 else int(actions[0])
 

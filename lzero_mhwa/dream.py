@@ -62,7 +62,10 @@ class DreamEnv(gymnasium.Env[NDArray[np.uint8], int]):
         super().reset(seed=seed)
         if self._sampler is not None:
             self._sampler.manual_seed(int(self.np_random.integers(2**31)))
-        frames, actions = (options["frames"], options["actions"]) if options else self._opening()
+        if options and "frames" in options:
+            frames, actions = options["frames"], options.get("actions", [])
+        else:
+            frames, actions = self._opening()
         if len(frames) != len(actions) + 1:
             raise MhwaError(f"{len(frames)} frames need the {len(frames) - 1} actions between them")
         trained, window = self._trained, self._imagination.window

@@ -44,13 +44,23 @@ def load_config(
     A preset is a shipped name or the path of a YAML file.
     """
     paths = [_find_preset(name) for name in presets or [DEFAULT_PRESET]]
-    config = Config(preset="+".join(path.stem for path in paths))
-    for path in paths:
-        values = read_yaml(path)
-        values.pop("format_version", None)  # A run's own config.yaml works as a preset.
-        _assign(config, values, f"{path}: ")
+    config = Config()
+    names = [name for path in paths for name in _apply_file(config, path)]
+    config.preset = "+".join(names)
     _assign(config, {key: value for key, value in (given or {}).items() if value not in (None, [])})
     return _overridden(config, overrides)
+
+
+def _apply_file(config: Config, path: Path) -> list[str]:
+    """Apply a file, after the shipped preset that it names, and return the names of both."""
+    values = {key.lower(): value for key, value in read_yaml(path).items()}
+    base, names = str(values.pop("preset", "")), [path.stem]
+    if values.pop("format_version", None):  # A run's own config.yaml, which lists everything.
+        names = [base]
+    elif base:
+        names = [*_apply_file(config, _shipped_preset(base)), *names]
+    _assign(config, values, f"{path}: ")
+    return names
 
 
 def with_play_settings(config: Config, overrides: Sequence[str]) -> Config:
@@ -69,6 +79,8 @@ def _overridden(config: Config, overrides: Sequence[str]) -> Config:
         key, equals, value = override.partition("=")
         if not equals:
             raise MhwaError(f"expected key=value, not {override!r}")
+        if key.strip().lower() == "preset":
+            raise MhwaError(f"choose a preset with --preset {value}")
         _assign(config, {key: value.strip()})
     return _checked(config)
 
@@ -87,6 +99,8 @@ def describe_settings(config: Config) -> str:
     """Every setting on a line of YAML, with its meaning and its limits as a comment."""
     lines = []
     for name, section, declared in walk(config):
+        if name == "preset":
+            continue
         about = declared.metadata
         limits = about["choices"] or [" to ".join(f"{n:g}" for n in about["within"] or ())]
         line = f"{name}: {json.dumps(getattr(section, declared.name))}"
@@ -131,15 +145,16 @@ class _SettingsLoader(yaml.BaseLoader):
 
 
 def _find_preset(name: str) -> Path:
-    presets = preset_files()
-    shipped = presets.get(name.strip().lower().replace("_", "-"))
-    if shipped:
-        return shipped
-    if Path(name).is_file():
-        return Path(name)
     if name.lower().endswith((".yaml", ".yml")):
-        raise MhwaError(f"{name} does not exist")
-    raise unknown_name("preset", name, presets)
+        return Path(name).expanduser()
+    return _shipped_preset(name)
+
+
+def _shipped_preset(name: str) -> Path:
+    presets, key = preset_files(), name.strip().lower().replace("_", "-")
+    if key not in presets:
+        raise unknown_name("preset", name, presets)
+    return presets[key]
 
 
 def _assign(config: Config, values: Mapping[str, Any], origin: str = "", prefix: str = "") -> None:

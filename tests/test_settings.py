@@ -29,6 +29,12 @@ def test_written_settings_read_back_the_same(preset, write, tmp_path):
     assert differences(config, load_text(tmp_path, write(config))) == {}
 
 
+def test_a_file_can_start_from_a_preset(tmp_path):
+    config = load_text(tmp_path, "seed: 3\nPreset: Smoke\n")
+    assert differences(load_config(["smoke"]), config) == {"seed": (0, 3)}
+    assert config.preset == "smoke+mine"
+
+
 def test_the_defaults_are_the_papers_model():
     assert load_config(["MHWA_77M"]) == Config()
 
@@ -83,6 +89,7 @@ def test_bad_files_are_named(content, message, tmp_path):
         ("loss.bootstrap_pass=false", "td_steps"),
         ("plan.draft=maybe", "true or false"),
         ("seed", "key=value"),
+        ("preset=smoke", "--preset smoke"),
     ],
 )
 def test_bad_settings_are_named(override, message):

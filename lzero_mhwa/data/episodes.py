@@ -13,9 +13,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE
+from lzero_mhwa.constants import ACTION_COUNT
 from lzero_mhwa.errors import MhwaError, first_line
 from lzero_mhwa.files import folder_lock, read_json, refuse_foreign_files, write_bytes, write_json
+from lzero_mhwa.frames import check_frames
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
@@ -36,14 +37,8 @@ class Episode:
     terminated: bool
 
     def __post_init__(self) -> None:
+        check_frames(self.frames)
         steps = len(self.frames)
-        if self.frames.dtype != np.uint8 or self.frames.shape[1:] != (FRAME_SIZE, FRAME_SIZE):
-            raise MhwaError(
-                f"frames must be uint8 of shape (T, 84, 84), "
-                f"not {self.frames.dtype} of shape {self.frames.shape}"
-            )
-        if steps == 0:
-            raise MhwaError("an episode needs at least one step")
         if self.actions.shape != (steps,) or self.rewards.shape != (steps,):
             raise MhwaError(
                 f"{steps} frames need {steps} actions and rewards, "

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lzero_mhwa.config import TokenizerConfig
+from lzero_mhwa.frames import check_frames
 from lzero_mhwa.hardware import Hardware
 
 Clips = Sequence[NDArray[np.uint8]]  # Runs of consecutive frames, each (T, 84, 84).
@@ -44,6 +45,7 @@ class Tokenizer(nn.Module, ABC):
 
     def encode(self, frames: NDArray[np.uint8]) -> NDArray[np.int64]:
         """Map frames (N, 84, 84) to tokens (N, 36), row by row."""
+        check_frames(frames)
         return self._in_passes(self._encode, frames).numpy()
 
     def decode(self, tokens: NDArray[np.int64]) -> NDArray[np.uint8]:
