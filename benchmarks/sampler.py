@@ -2,7 +2,7 @@
 
     python benchmarks/sampler.py [--folder DIR]
 
-The largest file is 8 GB. It is freshly written, so it is in the page cache if memory allows.
+The largest file is 8 GB. Each is timed from the disk, then again from the page cache.
 """
 
 import itertools
@@ -18,16 +18,15 @@ from timing import in_turn
 
 from lzero_mhwa.analysis.tables import TextTable
 from lzero_mhwa.cli.common import new_app, print_table, run_app
-from lzero_mhwa.data.tokens import STEP_RECORD, map_records
+from lzero_mhwa.data.tokens import STEP_RECORD, StepFile
 from lzero_mhwa.data.windows import Source, WindowSampler
 
 BATCH, LENGTH, EPISODE_STEPS = 1024, 8, 1000
 app = new_app()
 
 
-def private_megabytes() -> float:
-    """Memory that the system cannot take back, unlike the cached pages of a mapped file."""
-    (kilobytes,) = re.findall(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())
+def resident_megabytes() -> float:
+    (kilobytes,) = re.findall(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) / 1024
 
 
@@ -38,10 +37,14 @@ def measure(path: Path, steps: int) -> list[str]:
         file.writelines(itertools.repeat(episode.tobytes(), steps // EPISODE_STEPS))
         file.flush()
         os.fsync(file.fileno())
-    sampler, seeds = WindowSampler([Source(0, map_records(path))], LENGTH), itertools.count()
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    sampler, seeds = WindowSampler([Source(0, StepFile(path), steps)], LENGTH), itertools.count()
     job = {"sample": lambda: sampler.sample(BATCH, next(seeds))}
-    first, later = (in_turn(job, 20, warm_up)["sample"] for warm_up in (0, 500))
-    figures = 1000 * first, 1000 * later, private_megabytes()
+    from_disk = in_turn(job, rounds=3, warm_up=0)["sample"]
+    with path.open("rb") as file:
+        while file.read(2**20):
+            pass
+    figures = 1000 * from_disk, 1000 * in_turn(job, rounds=100)["sample"], resident_megabytes()
     return [f"{steps:,}", *(f"{figure:.2f}" for figure in figures)]
 
 
@@ -49,7 +52,7 @@ def measure(path: Path, steps: int) -> list[str]:
 def main(folder: Annotated[Path | None, typer.Option(help="Where to write.")] = None) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         rows = [measure(Path(scratch, str(power)), 10**power) for power in range(5, 9)]
-    columns = ["Steps", "First batches (ms)", "After 500 (ms)", "Private memory (MB)"]
+    columns = ["Steps", "From disk (ms)", "Cached (ms)", "Resident memory (MB)"]
     print_table(TextTable(f"A batch of {BATCH} windows of {LENGTH} steps", columns, rows))
 
 

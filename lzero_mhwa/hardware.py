@@ -4,6 +4,7 @@ import ctypes
 import platform
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from lzero_mhwa.errors import MhwaError
@@ -39,6 +40,8 @@ def _fast_at_bf16(device: torch.device) -> bool:
 
 def tune_process() -> None:
     """Settings that make CPU work faster, for programs that are ours from start to end."""
+    for dtype in np.float32, np.float64:
+        np.finfo(dtype)  # NumPy probes these once, and warns if denormals are off by then.
     # A confident softmax is full of denormal numbers, which some CPUs handle 100 times slower.
     torch.set_flush_denormal(True)
     # Stop glibc from returning each large tensor to the system and faulting it in again.

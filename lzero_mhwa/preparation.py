@@ -124,5 +124,5 @@ def prepare_sources(config: Config, run: RunFolder) -> list[Source]:
         for dataset in parts:
             episodes = dataset.summaries[: dataset.training_episodes(config.data.held_out_episodes)]
             steps = sum(episode.steps for episode in episodes)
-            sources.append(Source(game, cached_tokens(dataset, tokenizer, cache)[:steps]))
+            sources.append(Source(game, cached_tokens(dataset, tokenizer, cache), steps))
     return sources

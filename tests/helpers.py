@@ -1,12 +1,14 @@
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from lzero_mhwa.data.episodes import Dataset, Episode, write_dataset
-from lzero_mhwa.data.tokens import step_records
+from lzero_mhwa.data.tokens import StepFile, step_records
+from lzero_mhwa.data.windows import Source
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import load_config
@@ -82,6 +84,14 @@ def make_dataset(path, episodes, game="Boxing"):
         for episode in episodes:
             writer.append(episode)
     return Dataset.open(path)
+
+
+def source_of(game, episodes):
+    """A source that holds some episodes' step records."""
+    records = np.concatenate(episodes)
+    with tempfile.NamedTemporaryFile() as file:
+        records.tofile(file.name)
+        return Source(game, StepFile(Path(file.name)), len(records))
 
 
 def records_of(states, actions, rewards, terminated):

@@ -15,6 +15,7 @@ from tests.helpers import mhwa
 def json_from(*arguments):
     process = mhwa(*arguments, "--json")
     assert process.returncode == 0, process.stderr
+    assert "Warning" not in process.stderr
     return json.loads(process.stdout)
 
 

@@ -4,12 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lzero_mhwa.data.windows import Source, Windows, WindowSampler
+from lzero_mhwa.data.windows import Windows, WindowSampler
 from lzero_mhwa.hardware import Hardware
 from lzero_mhwa.learning.losses import compute_losses, window_length
 from lzero_mhwa.learning.update import Updater
 from lzero_mhwa.learning.value_loss import n_step_returns, project_onto_support
-from tests.helpers import build_model, lively_model, records_of, tiny_config
+from tests.helpers import build_model, lively_model, records_of, source_of, tiny_config
 
 SUPPORT = torch.linspace(-2, 2, 5)
 
@@ -46,7 +46,9 @@ def test_projection_equals_the_definition(weights, reward, discount):
 def test_returns_stop_at_a_termination_and_bootstrap_before_a_time_out(
     terminated, discounts, known
 ):
-    sampler = WindowSampler([Source(0, records_of([0] * 3, [0] * 3, [5, -3, 1], terminated))], 5)
+    sampler = WindowSampler(
+        [source_of(0, [records_of([0] * 3, [0] * 3, [5, -3, 1], terminated)])], 5
+    )
     returns = n_step_returns(sampler.read(np.array([0]), np.array([0])), 2, 0.5)
     assert [part[0].tolist() for part in returns] == [[0.5, -0.5, 1], discounts, known]
 
@@ -61,7 +63,7 @@ def learn_q(episodes, states, *overrides, updates=400):
     )
     model = build_model(config, {"Toy": [0, 1, 2]})
     updater = Updater(model, config, Hardware.select("cpu", "fp32"))
-    sampler = WindowSampler([Source(0, np.concatenate(episodes))], window_length(2, config.loss))
+    sampler = WindowSampler([source_of(0, episodes)], window_length(2, config.loss))
     for update in range(updates):
         updater.update(sampler.sample(32, update))
     tokens, games = (

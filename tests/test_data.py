@@ -11,9 +11,9 @@ from lzero_mhwa import Dataset, MhwaError
 from lzero_mhwa.config import TokenizerConfig
 from lzero_mhwa.data.episodes import write_dataset
 from lzero_mhwa.data.tokens import cached_tokens
-from lzero_mhwa.data.windows import Source, WindowSampler
+from lzero_mhwa.data.windows import WindowSampler
 from lzero_mhwa.tokenizer.patch import PatchTokenizer
-from tests.helpers import make_dataset, make_episode, records_of
+from tests.helpers import make_dataset, make_episode, records_of, source_of
 
 SHAPES = st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=4)
 
@@ -94,8 +94,8 @@ def test_windows_are_aligned_and_never_cross_an_episode(shapes, length):
         np.arange(1, 1 + sum(n for n, _ in shapes)), np.cumsum([n for n, _ in shapes])
     )
     episodes = [(steps, ended) for steps, (_, ended) in zip(numbers[:-1], shapes, strict=True)]
-    records = np.concatenate([records_of(s, s % 18, -s, ended) for s, ended in episodes])
-    windows = WindowSampler([Source(0, records)], length).sample(50, seed=0)
+    records = [records_of(s, s % 18, -s, ended) for s, ended in episodes]
+    windows = WindowSampler([source_of(0, records)], length).sample(50, seed=0)
     for tokens, actions, rewards, terminal, valid, _ in zip(*windows, strict=True):
         first = int(tokens[0, 0])
         steps, ended = next(episode for episode in episodes if first in episode[0])
@@ -109,7 +109,7 @@ def test_windows_are_aligned_and_never_cross_an_episode(shapes, length):
 
 def test_games_are_drawn_equally_and_their_datasets_by_size():
     sources = [
-        Source(game, records_of([state] * steps, [0] * steps, [0] * steps, True))
+        source_of(game, [records_of([state] * steps, [0] * steps, [0] * steps, True)])
         for state, (game, steps) in enumerate([(0, 10), (1, 100), (1, 300)])
     ]
     windows = WindowSampler(sources, 2).sample(8000, seed=1)
@@ -131,27 +131,31 @@ class CountingTokenizer(PatchTokenizer):
         return super().encode(frames)
 
 
+def cached_records(dataset, tokenizer, cache):
+    return cached_tokens(dataset, tokenizer, cache).read(np.array([0]), dataset.steps)[0]
+
+
 def test_tokens_are_computed_once_and_never_for_other_weights_or_data(tmp_path):
     dataset = make_dataset(tmp_path / "a", [make_episode(4, seed) for seed in range(3)])
     tokenizer, cache = CountingTokenizer(), tmp_path / "tokens"
-    first = cached_tokens(dataset, tokenizer, cache)
-    cached_tokens(dataset, tokenizer, cache)
+    first = cached_records(dataset, tokenizer, cache)
+    cached_records(dataset, tokenizer, cache)
     assert tokenizer.calls == 3
 
     tokenizer.centres.copy_(tokenizer.centres.roll(1, 0))
-    assert (cached_tokens(dataset, tokenizer, cache)["tokens"] != first["tokens"]).all()
+    assert (cached_records(dataset, tokenizer, cache)["tokens"] != first["tokens"]).all()
     other = make_dataset(tmp_path / "b", [make_episode(4, seed) for seed in range(3, 6)])
     expected = np.concatenate([tokenizer.encode(episode.frames) for episode in other])
-    np.testing.assert_array_equal(cached_tokens(other, tokenizer, cache)["tokens"], expected)
+    np.testing.assert_array_equal(cached_records(other, tokenizer, cache)["tokens"], expected)
 
 
 def test_tokenizing_goes_on_after_the_last_whole_episode(tmp_path):
     dataset = make_dataset(tmp_path / "a", [make_episode(4, seed) for seed in range(3)])
     with pytest.raises(KeyboardInterrupt):
-        cached_tokens(dataset, CountingTokenizer(fail_after=2), tmp_path / "tokens")
+        cached_records(dataset, CountingTokenizer(fail_after=2), tmp_path / "tokens")
     (partial,) = (tmp_path / "tokens").glob("*.partial")
     partial.write_bytes(partial.read_bytes() + b"half a record")
     tokenizer = CountingTokenizer()
-    resumed = cached_tokens(dataset, tokenizer, tmp_path / "tokens")
+    resumed = cached_records(dataset, tokenizer, tmp_path / "tokens")
     assert tokenizer.calls == 1
-    assert resumed.tobytes() == cached_tokens(dataset, tokenizer, tmp_path / "fresh").tobytes()
+    assert resumed.tobytes() == cached_records(dataset, tokenizer, tmp_path / "fresh").tobytes()

@@ -117,7 +117,7 @@ def decode_counting(draft, rule, position_cost):
     costs = []
 
     def predict(tokens, start, stop):
-        costs.append(1 + (stop - start - 1) * position_cost if stop > start + 1 else 1)
+        costs.append(1.5 + (stop - start - 1) * position_cost if stop > start + 1 else 1)
         predicted = [
             rule(j, int(tokens[0, j - 1]) if j else 0) for j in range(start, min(stop, 36))
         ]

@@ -1,7 +1,8 @@
-"""The token cache: a dataset's steps as one flat, memory-mapped array of records."""
+"""The token cache: a dataset's steps as one flat file of records."""
 
-import mmap
 import os
+import sys
+import weakref
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -43,14 +44,28 @@ def step_records(episode: Episode, tokens: NDArray[np.int64]) -> NDArray[Any]:
     return records
 
 
-def map_records(path: Path) -> NDArray[Any]:
-    with path.open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    mapping.madvise(mmap.MADV_RANDOM)  # Read-ahead would fetch megabytes for a 1 KB window.
-    return np.frombuffer(mapping, STEP_RECORD)
+class StepFile:
+    """A file of step records, read a window at a time.
+
+    It is not memory-mapped: a mapping's resident size and page tables grow with every window
+    touched, and pages that are not cached would be fetched one after another.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, starts: NDArray[np.int64], length: int) -> NDArray[Any]:
+        """The records (N, length) from each start on. Those past the file's end are zero."""
+        size, offsets = length * STEP_RECORD.itemsize, (starts * STEP_RECORD.itemsize).tolist()
+        if sys.platform == "linux":  # Let the disk fetch all of them at once.
+            for offset in offsets:
+                os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+        rows = [os.pread(self._descriptor, size, offset).ljust(size, b"\0") for offset in offsets]
+        return np.frombuffer(b"".join(rows), STEP_RECORD).reshape(len(starts), length)
 
 
-def cached_tokens(dataset: Dataset, encoder: FrameEncoder, cache: Path) -> NDArray[Any]:
+def cached_tokens(dataset: Dataset, encoder: FrameEncoder, cache: Path) -> StepFile:
     """Return the dataset's step records, tokenizing only what the cache lacks.
 
     The file is named after the hashes of the episodes and of the tokenizer's weights, so other
@@ -66,7 +81,7 @@ def cached_tokens(dataset: Dataset, encoder: FrameEncoder, cache: Path) -> NDArr
         with folder_lock(cache, wait=True):
             if not is_complete():
                 _tokenize(dataset, encoder, path)
-    return map_records(path)
+    return StepFile(path)
 
 
 def _tokenize(dataset: Dataset, encoder: FrameEncoder, path: Path) -> None:

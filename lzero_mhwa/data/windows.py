@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lzero_mhwa.constants import ACTION_COUNT, FRAME_TOKENS
-from lzero_mhwa.data.tokens import STEP_RECORD
-
-# NumPy gathers opaque rows with one copy each, and structured rows field by field.
-_OPAQUE_RECORD = np.dtype((np.void, STEP_RECORD.itemsize))
+from lzero_mhwa.data.tokens import STEP_RECORD, StepFile
 
 
 class Windows(NamedTuple):
@@ -56,10 +53,11 @@ class Windows(NamedTuple):
 
 
 class Source(NamedTuple):
-    """The step records of whole episodes of one game."""
+    """The first `steps` records of a file, which are whole episodes of one game."""
 
     game: int
-    records: NDArray[Any]
+    file: StepFile
+    steps: int
 
 
 class WindowSampler:
@@ -68,7 +66,7 @@ class WindowSampler:
     def __init__(self, sources: Sequence[Source], length: int) -> None:
         self._sources = sources
         self._length = length
-        self._sizes = np.array([len(source.records) for source in sources])
+        self._sizes = np.array([source.steps for source in sources])
         self._games = np.array([source.game for source in sources])
         shares = self._sizes / np.bincount(self._games, self._sizes)[self._games]
         self._shares = shares / shares.sum()
@@ -80,12 +78,13 @@ class WindowSampler:
 
     def read(self, sources: NDArray[np.int64], starts: NDArray[np.int64]) -> Windows:
         offsets = np.arange(self._length)
-        rows = np.empty((len(starts), self._length), _OPAQUE_RECORD)
+        records: NDArray[Any] = np.empty((len(starts), self._length), STEP_RECORD)
+        # NumPy copies opaque rows whole, and structured rows field by field.
+        opaque = np.dtype((np.void, STEP_RECORD.itemsize))
         for index in np.unique(sources):
             chosen = sources == index
-            stored = self._sources[index].records.view(_OPAQUE_RECORD)
-            rows[chosen] = stored.take(starts[chosen, None] + offsets, mode="clip")
-        records: NDArray[Any] = rows.view(STEP_RECORD)
+            stored = self._sources[index].file.read(starts[chosen], self._length)
+            records.view(opaque)[chosen] = stored.view(opaque)
         valid = offsets < records["steps_left"][:, :1]
         records[~valid] = 0
         terminal = records["terminated"] & (records["steps_left"] == 1)

@@ -22,7 +22,7 @@ class WindowDataset(Dataset[Windows]):
         self._sampler = WindowSampler(
             sources, window_length(config.model.context_frames, config.loss)
         )
-        self._starts = np.cumsum([0, *(len(source.records) for source in sources)])
+        self._starts = np.cumsum([0, *(source.steps for source in sources)])
 
     def __len__(self) -> int:
         return int(self._starts[-1])

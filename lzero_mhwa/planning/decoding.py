@@ -14,6 +14,8 @@ from lzero_mhwa.model.mhwa import Mhwa
 
 # What may be lost on bad drafts, as a share of the cost of decoding one by one.
 _STAKE = 0.1
+# What any wider pass adds: it always runs the Manager, and it wakes more experts.
+_WIDENING = 0.5
 # A CPU does about this many FLOPs while Python launches one pass, and while it reads one number.
 _LAUNCH_FLOPS = 6e7
 _READ_FLOPS = 40
@@ -55,7 +57,8 @@ def decode_frame(
     start = 0
     while start < STEP_TOKENS:
         # Half of the credit stays, so that one early mistake does not end all drafting.
-        extra = min(int(credit / 2 / position_cost), STEP_TOKENS - start - 1)
+        affordable = int(max(credit - _WIDENING, 0) / 2 / position_cost)
+        extra = min(affordable, STEP_TOKENS - start - 1)
         stop = start + 1 + extra
         predicted = predict(tokens, start, stop)
         drafted = tokens[:, start : min(stop, FRAME_TOKENS)]
@@ -63,7 +66,7 @@ def decode_frame(
         if extra:
             wrong = (predicted != drafted).any(0).tolist()
             final = start + wrong.index(True) + 1 if any(wrong) else stop
-            credit += final - start - 1 - extra * position_cost
+            credit += final - start - 1 - _WIDENING - extra * position_cost
         drafted.copy_(predicted)
         start = final
     return tokens
