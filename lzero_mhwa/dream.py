@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,8 +13,12 @@ from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.imagination import Imagination, Nodes
+from lzero_mhwa.quiet import quiet_imports
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.trained import Trained
+
+with quiet_imports():
+    import gymnasium
 
 _OPENING_STEPS = 30
 

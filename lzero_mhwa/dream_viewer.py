@@ -1,7 +1,6 @@
 """Watching the dream beside the game, and playing inside it."""
 
 import os
-import warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.envs.joystick import joystick_action
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.progress import progress_bar
+from lzero_mhwa.quiet import quiet_imports
 from lzero_mhwa.seeding import derive_seed
 from lzero_mhwa.trained import Trained
 
@@ -49,8 +49,7 @@ def side_by_side(
 
 def play_with_keyboard(dream: DreamEnv, seed: int) -> float:
     """Play in a window until Escape is pressed, and return the last dream's score."""
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_imports():
         import pygame
 
     pygame.display.init()

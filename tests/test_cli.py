@@ -83,7 +83,8 @@ def test_drift_repeats_the_runs_figures(run):
 
 
 def test_dream_writes_a_clip_and_report_is_rebuilt(run_copy):
-    assert mhwa("dream", run_copy, "--game=boxing", "--steps=20", "--wake-every=7").returncode == 0
+    process = mhwa("dream", run_copy, "--game=boxing", "--steps=20", "--wake-every=7")
+    assert [line.split()[0] for line in process.stderr.splitlines()] == ["Dream"]
     with Image.open(run_copy / "dream-Boxing.gif") as clip:
         assert clip.width == 2 * clip.height
         assert clip.n_frames > 1

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 from lzero_mhwa.config import PlanConfig
-from lzero_mhwa.lightzero.upstream import quiet_imports
 from lzero_mhwa.planning.world import NodesT, World
+from lzero_mhwa.quiet import quiet_imports
 
 with quiet_imports():
     from lzero.mcts.ctree.ctree_muzero import mz_tree

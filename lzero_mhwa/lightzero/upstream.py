@@ -1,35 +1,21 @@
 """Everything that the plugin takes from DI-engine, imported and run without its noise."""
 
-import io
 import logging
 import os
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from pathlib import Path
 
-
-@contextmanager
-def quiet_imports() -> Iterator[None]:
-    """Hide notices about optional and unmaintained packages, some of which are plain prints."""
-    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), quiet_logs():
-        yield
+from lzero_mhwa.quiet import quiet_imports, quiet_root_logger
 
 
 @contextmanager
 def quiet_logs() -> Iterator[None]:
-    """Keep DI-engine's log lines in its log files, and leave the process's logging as it was.
-
-    It prints through the root logger, to which it adds a handler unless there is one.
-    """
-    root, silence = logging.getLogger(), logging.NullHandler()
-    level = root.level
-    root.addHandler(silence)
+    """Keep the workers' log lines in their files, and close those afterwards."""
     try:
-        yield
+        with quiet_root_logger():
+            yield
     finally:
-        root.removeHandler(silence)
-        root.setLevel(level)
         for name in "learner_logger", "evaluator_logger":
             logger = logging.getLogger(name)
             for handler in list(logger.handlers):  # Or the next run would write to this one's.
@@ -69,7 +55,6 @@ __all__ = [
     "create_policy",
     "experiment_name",
     "get_vec_env_setting",
-    "quiet_imports",
     "quiet_logs",
     "spaces",
 ]
