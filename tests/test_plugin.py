@@ -50,7 +50,8 @@ def test_the_evaluator_scores_what_a_plain_loop_scores(run):
     returns = []
     for index in range(3):
         agent.reset()
-        frame, total = emulator.reset(derive_seed(0, "evaluate", "Boxing", index)), 0
+        env_seed = derive_seed(0, "evaluate", "Boxing", index)
+        frame, total = emulator.reset(derive_seed(env_seed, "play", 0)), 0
         for _ in range(300):
             frame, reward, *_ = emulator.step(agent.act(frame))
             total += reward

@@ -90,7 +90,7 @@ def test_the_vqvae_has_the_papers_layers():
 
 
 def test_the_vqvae_learns_and_revives_dead_codes(pong):
-    config = replace(VQVAE, updates=60, revive_every=10, learning_rate=0.005)
+    config = replace(VQVAE, updates=120, revive_every=10, learning_rate=0.005)
     tokenizer = new_tokenizer(config)
     tokenizer.code_vectors[1:] += 1000
     trainer = VqVaeTrainer(tokenizer, [pong], 0, CPU)
