@@ -83,6 +83,7 @@ class BackboneConfig:
     worker_mlp_width: int = setting(2048, "Width of an expert or dense layer.", within=(1, 65536))
     experts: int = setting(4, "Experts in a layer; 0 makes it dense.", within=(0, 256))
     chosen_experts: int = setting(2, "Experts that a token goes to.", within=(1, 256))
+    routed: bool = setting(True, "False puts a dense layer of equal size in the experts' place.")
     gate_sees_token: bool = setting(True, "Route by the token as well as by the context.")
 
 

@@ -13,6 +13,10 @@ LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
 
 
+class FolderInUseError(MhwaError):
+    """Another process is writing there."""
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only once the block has finished.
@@ -80,7 +84,7 @@ def folder_lock(folder: Path, *, wait: bool = False) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise MhwaError(f"{folder} is in use by another process") from None
+        raise FolderInUseError(f"{folder} is in use by another process") from None
     try:
         yield
     finally:

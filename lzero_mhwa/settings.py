@@ -31,7 +31,8 @@ def walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, "Field[Any]
 
 
 def preset_files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(CONFIGS.glob("presets/*.yaml"))}
+    """The shipped presets, ablations and games' configs, which share one set of names."""
+    return {path.stem: path for path in sorted(CONFIGS.glob("*/*.yaml"))}
 
 
 def load_config(

@@ -2,10 +2,11 @@
 
 from lzero_mhwa.cli import data, trained
 from lzero_mhwa.cli.common import AsJson, Overrides, Presets, new_app, print_facts, run_app
-from lzero_mhwa.cli.train import train
+from lzero_mhwa.cli.train import sweep, train
 
 app = new_app("MHWA: train a world-action model offline on Atari, and play or plan with it.")
 app.command()(train)
+app.command()(sweep)
 app.command("eval")(trained.evaluate)
 app.command()(trained.drift)
 app.command()(trained.dream)

@@ -9,17 +9,20 @@ import typer
 from lzero_mhwa.analysis.tables import score_table
 from lzero_mhwa.cli.common import Overrides, Presets, RunDir, Seed, new_app, print_table, run_app
 
+Games = Annotated[
+    list[str] | None, typer.Option("--game", help="A game; repeat for more. [default: Boxing]")
+]
+Data = Annotated[
+    list[Path] | None,
+    typer.Option(help="A dataset, or a folder of them; repeat for more. [default: record one]"),
+]
+
 
 def train(
     overrides: Overrides = None,
     presets: Presets = None,
-    games: Annotated[
-        list[str] | None, typer.Option("--game", help="A game; repeat for more. [default: Boxing]")
-    ] = None,
-    data: Annotated[
-        list[Path] | None,
-        typer.Option(help="A dataset folder; repeat for more. Games without one are recorded."),
-    ] = None,
+    games: Games = None,
+    data: Data = None,
     run_dir: RunDir = None,
     seed: Seed = None,
 ) -> None:
@@ -43,6 +46,36 @@ def train(
     print(
         f"Done in {minutes} min {seconds} s. Report: {RunFolder(main_config.exp_name).report_file}"
     )
+
+
+def sweep(
+    names: Annotated[
+        list[str],
+        typer.Option("--config", help="An ablation, preset or YAML file; repeat for more."),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the runs and their report.")],
+    overrides: Overrides = None,
+    presets: Presets = None,
+    games: Games = None,
+    data: Data = None,
+    seeds: Annotated[
+        list[int] | None,
+        typer.Option("--seed", min=0, help="A seed; repeat for more. [default: 0, 1 and 2]"),
+    ] = None,
+    equal_flops: Annotated[
+        bool, typer.Option("--equal-flops", help="Give every config the first one's FLOPs.")
+    ] = False,
+) -> None:
+    """Train each config, on top of the presets, with each seed. Run it again to resume."""
+    from lzero_mhwa.settings import DEFAULT_PRESET, load_config
+
+    base, given = presets or [DEFAULT_PRESET], {"games": games, "data.paths": data}
+    configs = {Path(n).stem: load_config([*base, n], overrides or [], given) for n in names}
+
+    from lzero_mhwa.lightzero.sweep import run_sweep
+
+    runs = run_sweep(configs, seeds or [0, 1, 2], out.expanduser(), equal_flops)
+    print(runs)
 
 
 def zoo_main() -> None:

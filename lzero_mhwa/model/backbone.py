@@ -77,9 +77,11 @@ class Backbone(nn.Module):
         self.config = config
         self.dropout = nn.Dropout(config.dropout)
         self.manager = Manager(config) if config.manager_layers else None
+        mlp_width, experts = config.worker_mlp_width, config.experts
+        if not config.routed:
+            mlp_width, experts = mlp_width * max(experts, 1), 0
         self.worker = nn.ModuleList(
-            Block(config, config.worker_mlp_width, config.experts)
-            for _ in range(config.worker_layers)
+            Block(config, mlp_width, experts) for _ in range(config.worker_layers)
         )
         self.norm = nn.LayerNorm(config.width)
 

@@ -1,0 +1,3 @@
+# Dense feed-forwards with as many parameters as the experts.
+model:
+  routed: false

@@ -1,0 +1,1 @@
+# The model as it is: the reference of a sweep.

@@ -1,0 +1,3 @@
+# Only the Worker, routed by its tokens.
+model:
+  manager_layers: 0

@@ -1,0 +1,3 @@
+# The Manager has no loss of its own.
+loss:
+  skip_step_weight: 0

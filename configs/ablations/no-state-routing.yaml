@@ -1,0 +1,3 @@
+# The gate sees the Manager's context alone.
+model:
+  gate_sees_token: false

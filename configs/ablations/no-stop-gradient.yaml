@@ -1,0 +1,3 @@
+# The Worker's losses reach the Manager.
+model:
+  stop_gradient: false

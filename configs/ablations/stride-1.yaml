@@ -1,0 +1,3 @@
+# The Manager reads every token.
+model:
+  stride: 1

@@ -1,0 +1,3 @@
+# The Manager reads one token in 2.
+model:
+  stride: 2
