@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from lzero_mhwa.data.episodes import Dataset, Episode
     from lzero_mhwa.dream import DreamEnv
     from lzero_mhwa.errors import MhwaError
+    from lzero_mhwa.importers.importing import import_arrays, import_data
 
-__version__ = "0.1.0"
-__all__ = ["Agent", "Dataset", "DreamEnv", "Episode", "MhwaError"]
+__version__ = "0.2.0"
+__all__ = ["Agent", "Dataset", "DreamEnv", "Episode", "MhwaError", "import_arrays", "import_data"]
 
 # Imported on first use, so that `mhwa --help` and ale-py's ROM look-up do not wait for torch.
 _MODULES = {
@@ -19,6 +20,8 @@ _MODULES = {
     "DreamEnv": "dream",
     "Episode": "data.episodes",
     "MhwaError": "errors",
+    "import_arrays": "importers.importing",
+    "import_data": "importers.importing",
 }
 
 

@@ -28,11 +28,17 @@ def atomic_path(path: Path) -> Iterator[Path]:
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         yield partial
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
+        commit_file(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def commit_file(written: Path, path: Path) -> None:
+    """Rename a finished file, once its contents are on the disk."""
+    with written.open("rb") as file:
+        os.fsync(file.fileno())
+    path.parent.mkdir(exist_ok=True)
+    written.replace(path)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

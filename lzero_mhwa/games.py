@@ -1,6 +1,7 @@
 """The table of games: names, ROM ids and the scores that normalise results."""
 
 import csv
+import hashlib
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,11 @@ class Game:
     rom_id: str
     random_score: float | None
     human_score: float | None
+    # DQN Replay was recorded on atari-py 0.2.5, which had other ROMs for some games.
+    old_rom_md5: str
+    old_rom_differs: bool  # Whether its screens or rewards differ from today's ROM's.
+    first_frame: str  # Hashes of the two reset screens; empty where those are blank.
+    old_first_frame: str
 
     def human_normalized(self, score: float) -> float | None:
         """Map random play to 0 and human play to 1, where those scores are published."""
@@ -35,9 +41,23 @@ def all_games() -> dict[str, Game]:
                 row["rom"],
                 float(row["random"]) if row["random"] else None,
                 float(row["human"]) if row["human"] else None,
+                row["old_rom_md5"],
+                bool(row["old_rom_differs"]),
+                row["first_frame"],
+                row["old_first_frame"],
             )
             for row in csv.DictReader(table)
         }
+
+
+def hash_frame(pixels: bytes) -> str:
+    return hashlib.sha256(pixels).hexdigest()[:12]
+
+
+@cache
+def games_by_first_frame() -> dict[str, Game]:
+    games = all_games().values()
+    return {digest: game for game in games for digest in (game.first_frame, game.old_first_frame)}
 
 
 def find_game(name: str) -> Game:

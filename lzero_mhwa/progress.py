@@ -23,6 +23,15 @@ def note(message: str) -> None:
     console.print(message, soft_wrap=True)
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    console.quiet = True
+    try:
+        yield
+    finally:
+        console.quiet = False
+
+
 class Bar:
     """One task's progress. In a log file, where nothing can be redrawn, it prints lines."""
 
@@ -42,7 +51,8 @@ class Bar:
 
 
 @contextmanager
-def progress_bar(title: str, total: float, done: float = 0) -> Iterator[Bar]:
+def progress_bar(title: str, total: float, done: float = 0, quiet: bool = False) -> Iterator[Bar]:
+    """A `quiet` bar leaves no line behind, so that an error is the only one."""
     with Progress(
         TextColumn("{task.description:<20}", markup=False),
         BarColumn(bar_width=16),
@@ -53,5 +63,7 @@ def progress_bar(title: str, total: float, done: float = 0) -> Iterator[Bar]:
         console=console,
         refresh_per_second=2,
         redirect_stdout=False,
+        transient=quiet,
+        disable=quiet and not console.is_terminal,
     ) as progress:
         yield Bar(progress, title, total, done)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from lzero_mhwa.settings import load_config
 from lzero_mhwa.trained import Trained
 
 ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT.parent / "shared" / "samples"
 MHWA = [sys.executable, "-m", "lzero_mhwa"]
 GAMES = {"Boxing": range(18), "Pong": [0, 1, 3, 4, 11, 12]}
 TINY = [
@@ -37,6 +39,40 @@ AIDS = ["model.code_features=true", "model.frame_summary_width=8", "model.local_
 def mhwa(*arguments, **options):
     command = [*MHWA, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def json_from(*arguments):
+    process = mhwa(*arguments, "--json")
+    assert process.returncode == 0, process.stderr
+    assert "Warning" not in process.stderr
+    return json.loads(process.stdout)
+
+
+def results_of(run):
+    return json.loads((run / "results.json").read_text())
+
+
+def run_job(config, folder):
+    """The whole job in this process, which saves importing everything again."""
+    from lzero_mhwa.lightzero.configs import ding_configs
+    from lzero_mhwa.lightzero.entry import train_mhwa
+    from lzero_mhwa.preparation.inputs import resolve_inputs
+
+    return train_mhwa(ding_configs(resolve_inputs(config), folder))
+
+
+def short_job(*overrides):
+    """Settings for a job that takes a second or two."""
+    short = ["train.updates=4", "env.max_episode_steps=12", "eval.drift_windows=2"]
+    return load_config(["smoke"], [*short, *map(str, overrides)])
+
+
+def assert_same_episodes(found, expected):
+    found = list(found)
+    assert [(len(e), e.terminated) for e in found] == [(len(e), e.terminated) for e in expected]
+    for one, other in zip(found, expected, strict=True):
+        for name in "frames", "actions", "rewards":
+            np.testing.assert_array_equal(getattr(one, name), getattr(other, name))
 
 
 def tiny_config(*overrides):

@@ -96,7 +96,7 @@ def test_windows_are_aligned_and_never_cross_an_episode(shapes, length):
     episodes = [(steps, ended) for steps, (_, ended) in zip(numbers[:-1], shapes, strict=True)]
     records = [records_of(s, s % 18, -s, ended) for s, ended in episodes]
     windows = WindowSampler([source_of(0, records)], length).sample(50, seed=0)
-    for tokens, actions, rewards, terminal, valid, _ in zip(*windows, strict=True):
+    for tokens, actions, rewards, terminal, valid, *_ in zip(*windows, strict=True):
         first = int(tokens[0, 0])
         steps, ended = next(episode for episode in episodes if first in episode[0])
         expected = np.array([n if n in steps else 0 for n in range(first, first + length)])

@@ -11,7 +11,7 @@ from lzero_mhwa.config import EnvConfig
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.envs.joystick import joystick_action
 from lzero_mhwa.envs.recording import play_episode, record_dataset
-from lzero_mhwa.envs.workers import results_in_order
+from lzero_mhwa.envs.workers import map_in_order
 from lzero_mhwa.games import all_games, find_game
 from lzero_mhwa.seeding import derive_seed
 
@@ -109,6 +109,6 @@ def die_at_three(index):
 
 
 def test_a_dead_worker_is_an_error_and_not_a_hang():
-    results = results_in_order(die_at_three, 1)
+    results = map_in_order(die_at_three, range(1, 9), cores=2)
     with pytest.raises(MhwaError, match="process died"):
         list(results)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lzero_mhwa.data.episodes import Dataset
+from lzero_mhwa.errors import MhwaError
 
 _CLIP_FRAMES = 64
 
@@ -14,6 +15,10 @@ def sample_clips(
     dataset: Dataset, episodes: Sequence[int], frames: int, seed: int
 ) -> list[NDArray[np.uint8]]:
     """Draw clips that do not overlap, about `frames` frames in all, each (T, 84, 84)."""
+    if not dataset.has_frames(episodes[0]):
+        raise MhwaError(
+            f"{dataset.path} has no frames; set tokenizer.path to its tokens' tokenizer"
+        )
     steps = np.array([dataset.summaries[index].steps for index in episodes])
     first_clips = np.cumsum([0, *-(-steps // _CLIP_FRAMES)])
     wanted = int(np.ceil(first_clips[-1] * min(1, frames / steps.sum())))

@@ -3,7 +3,8 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,15 +14,24 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from lzero_mhwa.constants import ACTION_COUNT
+from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE
 from lzero_mhwa.errors import MhwaError, first_line
-from lzero_mhwa.files import folder_lock, read_json, refuse_foreign_files, write_bytes, write_json
+from lzero_mhwa.files import (
+    commit_file,
+    folder_lock,
+    read_json,
+    refuse_foreign_files,
+    write_bytes,
+    write_json,
+)
 from lzero_mhwa.frames import check_frames
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
 # Deflate looks 32 KB back, so frames in one chunk are stored as matches of the ones before.
-_FRAMES_PER_CHUNK = 64
+FRAMES_PER_CHUNK = 64
+
+FrameBlocks = Iterable[NDArray[np.uint8]]  # Consecutive frames, each block (N, 84, 84).
 
 
 @dataclass(frozen=True)
@@ -54,24 +64,48 @@ class Episode:
 
     def to_bytes(self) -> bytes:
         """Compress the episode. This is the slow part of writing, so workers can do it."""
-        arrays: dict[str, NDArray[Any]] = {
-            "frames": np.ascontiguousarray(self.frames),
-            "actions": self.actions.astype(np.uint8),
-            "rewards": self.rewards.astype(np.float32),
-        }
-        digest = hashlib.sha256(bytes([bool(self.terminated)]))
-        buffer = io.BytesIO()
-        with h5py.File(buffer, "w") as file:
-            for name, array in arrays.items():
-                rows = min(len(self), _FRAMES_PER_CHUNK) if name == "frames" else len(self)
-                chunks = (rows, *array.shape[1:])
-                file.create_dataset(
-                    name, data=array, chunks=chunks, compression="gzip", compression_opts=2
-                )
-                digest.update(array.data)
-            file.attrs["terminated"] = bool(self.terminated)
-            file.attrs["sha256"] = digest.hexdigest()
-        return buffer.getvalue()
+        return compress_episode([self.frames], self.actions, self.rewards, self.terminated)
+
+
+def in_chunks(blocks: FrameBlocks) -> Iterator[NDArray[np.uint8]]:
+    """Regroup frames into the store's chunks. Only the last may be short."""
+    rest = None
+    for block in blocks:
+        block = block if rest is None else np.concatenate([rest, block])
+        whole = len(block) - len(block) % FRAMES_PER_CHUNK
+        for start in range(0, whole, FRAMES_PER_CHUNK):
+            yield block[start : start + FRAMES_PER_CHUNK]
+        rest = block[whole:] if whole < len(block) else None
+    if rest is not None:
+        yield rest
+
+
+def compress_episode(
+    frames: FrameBlocks, actions: NDArray[Any], rewards: NDArray[Any], terminated: bool
+) -> bytes:
+    """Build an episode's file, holding one chunk of its frames at a time."""
+    from isal import isal_zlib  # The same format as zlib's, seven times as fast. Readers skip it.
+
+    steps, buffer = len(actions), io.BytesIO()
+    digest = hashlib.sha256(bytes([bool(terminated)]))
+    with h5py.File(buffer, "w") as file:
+        shape = (min(steps, FRAMES_PER_CHUNK), FRAME_SIZE, FRAME_SIZE)
+        stored = file.create_dataset(
+            "frames", (steps, *shape[1:]), np.uint8, chunks=shape, compression="gzip"
+        ).id
+        written = 0
+        for chunk in map(np.ascontiguousarray, in_chunks(frames)):
+            digest.update(chunk.data)
+            whole = chunk if len(chunk) == shape[0] else chunk.tobytes().ljust(math.prod(shape))
+            stored.write_direct_chunk((written, 0, 0), isal_zlib.compress(whole))
+            written += len(chunk)
+        assert written == steps
+        for name, array in ("actions", actions.astype("u1")), ("rewards", rewards.astype("f4")):
+            file.create_dataset(name, data=array, chunks=(steps,), compression="gzip")
+            digest.update(array.data)
+        file.attrs["terminated"] = bool(terminated)
+        file.attrs["sha256"] = digest.hexdigest()
+    return buffer.getvalue()
 
 
 @dataclass(frozen=True)
@@ -97,6 +131,11 @@ def _open_episode(folder: Path, index: int) -> Iterator[h5py.File]:
         raise MhwaError(f"{path} is missing or damaged: {first_line(error)}") from error
 
 
+def _read_episode(file: h5py.File) -> Episode:
+    actions, terminated = file["actions"][:].astype(np.int64), bool(file.attrs["terminated"])
+    return Episode(file["frames"][:], actions, file["rewards"][:], terminated)
+
+
 class Dataset:
     """The recorded episodes of one game."""
 
@@ -120,6 +159,13 @@ class Dataset:
         except (KeyError, TypeError) as error:
             raise MhwaError(f"{path / MANIFEST} is damaged: {error!r}") from error
 
+    @classmethod
+    def open_all(cls, path: str | Path) -> list["Dataset"]:
+        """Open a dataset, or those in a folder of them."""
+        path = Path(path).expanduser()
+        inner = [] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}"))
+        return [cls.open(manifest.parent) for manifest in inner] or [cls.open(path)]
+
     def __len__(self) -> int:
         return len(self.summaries)
 
@@ -128,16 +174,19 @@ class Dataset:
 
     def episode(self, index: int) -> Episode:
         with self._open(index) as file:
-            actions, terminated = (
-                file["actions"][:].astype(np.int64),
-                bool(file.attrs["terminated"]),
-            )
-            return Episode(file["frames"][:], actions, file["rewards"][:], terminated)
+            return _read_episode(file)
 
     def frames(self, index: int, start: int, stop: int) -> NDArray[np.uint8]:
         """Read some frames of an episode without unpacking the rest."""
         with self._open(index) as file:
             return np.asarray(file["frames"][start:stop], np.uint8)
+
+    def has_frames(self, index: int) -> bool:
+        return _episode_path(self.path, index).exists()
+
+    def delete_frames(self, keep_last: int) -> None:
+        for index in range(len(self) - keep_last):
+            _episode_path(self.path, index).unlink(missing_ok=True)
 
     @contextmanager
     def _open(self, index: int) -> Iterator[h5py.File]:
@@ -154,6 +203,15 @@ class Dataset:
     @property
     def returns(self) -> list[float]:
         return [summary.total_reward for summary in self.summaries]
+
+    @property
+    def whole_returns(self) -> list[float]:
+        """Without that of an episode which was cut to fit a limit, if there are others."""
+        return (self.returns[:-1] if self.source.get("last_episode_cut") else []) or self.returns
+
+    @property
+    def rewards_clipped(self) -> bool:
+        return bool(self.source.get("rewards_clipped"))
 
     @property
     def fingerprint(self) -> str:
@@ -183,6 +241,17 @@ class DatasetWriter:
         with h5py.File(io.BytesIO(content), "r") as file:
             summary = self._summarize(file)
         write_bytes(_episode_path(self._path, len(self.summaries)), content)
+        self._count(summary)
+
+    def episode(self, index: int) -> Episode:
+        with _open_episode(self._path, index) as file:
+            return _read_episode(file)
+
+    def adopt(self, path: Path) -> None:
+        """Move in a file that holds the result of `compress_episode`."""
+        with h5py.File(path, "r", locking=False) as file:
+            summary = self._summarize(file)
+        commit_file(path, _episode_path(self._path, len(self.summaries)))
         self._count(summary)
 
     def _summarize(self, file: h5py.File) -> EpisodeSummary:
@@ -224,9 +293,15 @@ def write_dataset(
         else:
             write_json(path / MANIFEST, stored)
         writer = DatasetWriter(path, legal_actions)
-        yield writer
+        try:
+            yield writer
+        except MhwaError:
+            if not writer.summaries and stored["episodes"] is None:
+                (path / MANIFEST).unlink()  # So that a corrected command can use the folder.
+            raise
         if not writer.summaries:
             raise MhwaError(f"no episodes were written to {path}")
         episodes = [asdict(summary) for summary in writer.summaries]
-        if episodes != stored["episodes"]:
+        # A longer list stays: it describes frames that were deleted in favour of their tokens.
+        if episodes != (stored["episodes"] or [])[: len(episodes)]:
             write_json(path / MANIFEST, {**header, "episodes": episodes})

@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from lzero_mhwa.constants import FRAME_TOKENS
 from lzero_mhwa.data.episodes import Dataset, Episode
+from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.files import PARTIAL_SUFFIX, folder_lock
 from lzero_mhwa.progress import progress_bar
 
@@ -65,23 +67,34 @@ class StepFile:
         return np.frombuffer(b"".join(rows), STEP_RECORD).reshape(len(starts), length)
 
 
-def cached_tokens(dataset: Dataset, encoder: FrameEncoder, cache: Path) -> StepFile:
-    """Return the dataset's step records, tokenizing only what the cache lacks.
+def stored_tokenizer(dataset: Dataset) -> Path:
+    """Where a dataset keeps a tokenizer, beside the tokens that it made."""
+    return dataset.path / "tokens" / "tokenizer.safetensors"
+
+
+def cached_tokens(
+    dataset: Dataset, encoder: FrameEncoder, cache: Path, other_caches: Sequence[Path] = ()
+) -> StepFile:
+    """Return the dataset's step records, tokenizing into `cache` only what no cache has.
 
     The file is named after the hashes of the episodes and of the tokenizer's weights, so other
     weights or other data cannot find it.
     """
     name = f"{dataset.game}-{dataset.fingerprint[:20]}-{encoder.fingerprint()[:20]}"
-    path = cache / f"{name}.v{FORMAT_VERSION}.steps"
+    name += f".v{FORMAT_VERSION}.steps"
 
-    def is_complete() -> bool:
+    def is_complete(path: Path) -> bool:
         return path.exists() and path.stat().st_size == dataset.steps * STEP_RECORD.itemsize
 
-    if not is_complete():
-        with folder_lock(cache, wait=True):
-            if not is_complete():
-                _tokenize(dataset, encoder, path)
-    return StepFile(path)
+    for folder in cache, stored_tokenizer(dataset).parent, *other_caches:
+        if is_complete(folder / name):
+            return StepFile(folder / name)
+    if not dataset.has_frames(0):
+        raise MhwaError(f"{dataset.path} has neither its frames nor tokens from this tokenizer")
+    with folder_lock(cache, wait=True):
+        if not is_complete(cache / name):
+            _tokenize(dataset, encoder, cache / name)
+    return StepFile(cache / name)
 
 
 def _tokenize(dataset: Dataset, encoder: FrameEncoder, path: Path) -> None:

@@ -21,6 +21,7 @@ class Windows(NamedTuple):
     terminal: Tensor  # (B, T) bool: this action ended the game. A time-out is not terminal.
     valid: Tensor  # (B, T) bool
     games: Tensor  # (B,) int64
+    real: Tensor  # (B,) bool: false if the model imagined some of it. Only the critic learns then.
 
     @classmethod
     def random(cls, count: int, length: int, vocabulary: int, seed: int = 0) -> "Windows":
@@ -34,7 +35,24 @@ class Windows(NamedTuple):
             torch.zeros(shape, dtype=torch.bool),
             torch.ones(shape, dtype=torch.bool),
             torch.zeros(count, dtype=torch.int64),
+            torch.ones(count, dtype=torch.bool),
         )
+
+    @classmethod
+    def from_records(cls, records: NDArray[Any], games: NDArray[np.int64]) -> "Windows":
+        """Take step records (B, T), and clear those that follow the first one's episode."""
+        valid = np.arange(records.shape[1]) < records["steps_left"][:, :1]
+        records[~valid] = 0
+        arrays = (
+            records["tokens"].astype(np.int64),
+            records["action"].astype(np.int64),
+            records["reward"].copy(),
+            records["terminated"] & (records["steps_left"] == 1),
+            valid,
+            games,
+            np.ones(len(games), bool),
+        )
+        return cls(*map(torch.from_numpy, arrays))
 
     @classmethod
     def join(cls, parts: Sequence["Windows"]) -> "Windows":
@@ -43,13 +61,12 @@ class Windows(NamedTuple):
     def to(self, device: torch.device) -> "Windows":
         return Windows(*(tensor.to(device, non_blocking=True) for tensor in self))
 
-    def split(self, size: int) -> list["Windows"]:
-        parts = zip(*(tensor.split(size) for tensor in self), strict=True)
-        return [Windows(*part) for part in parts]
+    def rows(self, index: slice | Tensor) -> "Windows":
+        return Windows(*(tensor[index] for tensor in self))
 
     def steps(self, start: int, stop: int) -> "Windows":
-        tokens, actions, rewards, terminal, valid = (tensor[:, start:stop] for tensor in self[:-1])
-        return Windows(tokens, actions, rewards, terminal, valid, self.games)
+        tokens, actions, rewards, terminal, valid = (tensor[:, start:stop] for tensor in self[:-2])
+        return Windows(tokens, actions, rewards, terminal, valid, self.games, self.real)
 
 
 class Source(NamedTuple):
@@ -77,7 +94,6 @@ class WindowSampler:
         return self.read(sources, generator.integers(self._sizes[sources]))
 
     def read(self, sources: NDArray[np.int64], starts: NDArray[np.int64]) -> Windows:
-        offsets = np.arange(self._length)
         records: NDArray[Any] = np.empty((len(starts), self._length), STEP_RECORD)
         # NumPy copies opaque rows whole, and structured rows field by field.
         opaque = np.dtype((np.void, STEP_RECORD.itemsize))
@@ -85,15 +101,4 @@ class WindowSampler:
             chosen = sources == index
             stored = self._sources[index].file.read(starts[chosen], self._length)
             records.view(opaque)[chosen] = stored.view(opaque)
-        valid = offsets < records["steps_left"][:, :1]
-        records[~valid] = 0
-        terminal = records["terminated"] & (records["steps_left"] == 1)
-        arrays = (
-            records["tokens"].astype(np.int64),
-            records["action"].astype(np.int64),
-            records["reward"].copy(),
-            terminal,
-            valid,
-            self._games[sources],
-        )
-        return Windows(*map(torch.from_numpy, arrays))
+        return Windows.from_records(records, self._games[sources])

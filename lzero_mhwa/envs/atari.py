@@ -1,6 +1,8 @@
 """An Atari game under DQN Replay's protocol."""
 
-import hashlib
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import cv2
@@ -10,8 +12,7 @@ from numpy.typing import NDArray
 
 from lzero_mhwa.config import EnvConfig
 from lzero_mhwa.constants import FRAME_SIZE
-from lzero_mhwa.envs.roms import find_rom
-from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.envs.roms import choose_rom, find_rom, md5_of
 from lzero_mhwa.games import find_game
 
 FRAME_SKIP = 4
@@ -24,18 +25,28 @@ class Step(NamedTuple):
     timed_out: bool
 
 
+def shrink_screen(screen: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    small = cv2.resize(screen, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
+    return np.asarray(small, np.uint8)
+
+
 class AtariGame:
     """84x84 gray frames, ALE's 18 action ids, raw rewards and seeded sticky actions.
 
     There are no no-op starts and no FIRE on reset, and losing a life does not end the episode.
+    `recorded_on` is the md5 of the ROM that an agent's data came from.
     """
 
-    def __init__(self, game: str, protocol: EnvConfig) -> None:
+    def __init__(self, game: str, protocol: EnvConfig, recorded_on: str | None = None) -> None:
         self.game = find_game(game)
-        rom = find_rom(self.game.rom_id)
-        if rom is None:
-            raise MhwaError(f"the ROM of {self.game.name} is missing; reinstall envpool-assets")
-        self._rom = rom
+        self._rom = choose_rom(self.game, recorded_on, protocol)
+        self.rom_md5 = md5_of(self._rom)
+        self._supplied_rom = self._rom != find_rom(self.game.rom_id)
+        if self._supplied_rom:  # ALE knows it by its file name alone, and exits if that is wrong.
+            self._scratch = TemporaryDirectory()
+            self._rom = shutil.copyfile(
+                self._rom, Path(self._scratch.name, f"{self.game.rom_id}.bin")
+            )
         self._max_steps = protocol.max_episode_steps
         self._steps = 0
         ALEInterface.setLoggerMode(LoggerMode.Error)
@@ -45,6 +56,10 @@ class AtariGame:
     def reset(self, seed: int) -> NDArray[np.uint8]:
         """Start an episode that depends on `seed` and on nothing played before."""
         self._ale.setInt("random_seed", seed)
+        if self._supplied_rom:
+            # atari-py drew the console's power-on state from the seed, where ale-py fixes it.
+            # Assault's enemies depend on that state.
+            self._ale.setInt("system_random_seed", seed)
         self._ale.loadROM(str(self._rom))  # ALE reads its seed only here.
         self._ale.reset_game()
         self._steps = 0
@@ -65,9 +80,7 @@ class AtariGame:
 
     def _frame(self) -> NDArray[np.uint8]:
         # Many games draw a sprite on every other screen only.
-        pooled = np.maximum(self._screens[0], self._screens[1])
-        small = cv2.resize(pooled, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
-        return np.asarray(small, np.uint8)
+        return shrink_screen(np.maximum(self._screens[0], self._screens[1]))
 
     @property
     def legal_actions(self) -> list[int]:
@@ -75,8 +88,9 @@ class AtariGame:
         return [int(action) for action in self._ale.getMinimalActionSet()]
 
     @property
-    def rom_md5(self) -> str:
-        return hashlib.md5(self._rom.read_bytes(), usedforsecurity=False).hexdigest()
+    def full_actions(self) -> list[int]:
+        """Gymnasium's full action space: all 18, except in Skiing and LostLuggage."""
+        return [int(action) for action in self._ale.getLegalActionSet()]
 
     def screen(self) -> NDArray[np.uint8]:
         """The screen in colour and at full size, for people to watch."""

@@ -59,6 +59,8 @@ SCRIPTS: dict[str, Callable[[Sequence[int]], int]] = {
 
 def choose_policy(game: str, policy: str) -> str:
     """Resolve `auto`, and refuse a script that does not exist."""
+    if policy == "none":
+        raise MhwaError(f"there is no data for {game}; import it, and pass it with --data")
     if policy == "auto":
         return "scripted" if game in SCRIPTS else "random"
     if policy == "scripted" and game not in SCRIPTS:

@@ -1,18 +1,17 @@
 """Recording a dataset in the emulator, on every core."""
 
 from contextlib import closing
-from dataclasses import asdict
 from functools import partial
+from itertools import count
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from lzero_mhwa.config import EnvConfig
 from lzero_mhwa.data.episodes import Dataset, Episode, write_dataset
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.envs.players import choose_policy, make_player
-from lzero_mhwa.envs.workers import results_in_order
+from lzero_mhwa.envs.workers import core_count, map_in_order
 from lzero_mhwa.progress import progress_bar
 from lzero_mhwa.seeding import derive_seed
 
@@ -29,16 +28,28 @@ def record_dataset(
     game = emulator.game.name
     policy = choose_policy(game, policy)
     emulator.reset(0)
-    source = {"policy": policy, "seed": seed, "rom_md5": emulator.rom_md5, **asdict(protocol)}
+    source = describe_recording(policy, seed, emulator.rom_md5, protocol)
     with write_dataset(path, game, emulator.legal_actions, source) as writer:
         if writer.steps < steps:
             play = partial(_play_compressed, game, policy, protocol, seed)
-            episodes = results_in_order(play, len(writer.summaries))
+            episodes = map_in_order(play, count(len(writer.summaries)), core_count())
             with closing(episodes), progress_bar(f"Record {game}", steps, writer.steps) as bar:
                 while writer.steps < steps:
                     writer.append(next(episodes))
                     bar.update(writer.steps)
     return Dataset.open(path)
+
+
+def describe_recording(
+    policy: str, seed: int, rom_md5: str, protocol: EnvConfig
+) -> dict[str, object]:
+    return {
+        "policy": policy,
+        "seed": seed,
+        "rom_md5": rom_md5,
+        "sticky_actions": protocol.sticky_actions,
+        "max_episode_steps": protocol.max_episode_steps,
+    }
 
 
 def play_episode(game: str, policy: str, protocol: EnvConfig, seed: int, index: int) -> Episode:
@@ -58,5 +69,4 @@ def play_episode(game: str, policy: str, protocol: EnvConfig, seed: int, index: 
 
 
 def _play_compressed(game: str, policy: str, protocol: EnvConfig, seed: int, index: int) -> bytes:
-    cv2.setNumThreads(1)  # Every core has a process already.
     return play_episode(game, policy, protocol, seed, index).to_bytes()
