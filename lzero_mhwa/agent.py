@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from lzero_mhwa.errors import MhwaError
-from lzero_mhwa.frames import check_frames
 from lzero_mhwa.model.mhwa import critic_position
 from lzero_mhwa.planning.beam import beam_search
+from lzero_mhwa.planning.exploration import Exploration
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.imagination import Imagination, Nodes
 from lzero_mhwa.run import RunFolder
+from lzero_mhwa.settings import plan_for_game
 from lzero_mhwa.trained import Trained
 
 
@@ -29,9 +30,11 @@ class Agent:
         self.config = trained.config
         self._model, self._tokenizer = trained.model, trained.tokenizer
         self.game = trained.find_game(game)
+        self.plan = plan_for_game(self.config.plan, self.game)
         self.legal_actions = self._model.legal_actions[self.game]
         game_id = torch.tensor([self._model.games.index(self.game)], device=trained.hardware.device)
         self._no_history = History.empty(game_id, self.config.acting_frames)
+        self._exploration = Exploration()
         self._histories: dict[int, History] = {}
         self._imagination = Imagination(
             self._model, self.config.acting_frames, self.config.plan.draft
@@ -49,6 +52,10 @@ class Agent:
         chosen = [f"eval.planner={planner}"] if planner else []
         return cls(Trained.load(RunFolder(run), [*overrides, *chosen]), game)
 
+    def explore(self, epsilon: float, seeds: Sequence[int]) -> None:
+        """Play a random legal action with chance `epsilon`. Environment i draws on `seeds[i]`."""
+        self._exploration = Exploration(epsilon, seeds)
+
     def reset(self, envs: int | Sequence[int] | None = None) -> None:
         """Forget the history of the environments that start a new episode; by default, of all."""
         for env in list(self._histories) if envs is None else np.atleast_1d(envs).tolist():
@@ -62,28 +69,30 @@ class Agent:
         """
         frames = np.asarray(frames)
         batch = frames[None] if frames.ndim == 2 else frames
-        check_frames(batch)
+        tokens = self._tokenizer.encode(batch)
         envs = range(len(batch)) if envs is None else envs
         if not len(batch) == len(envs) == len(set(envs)):
             raise MhwaError(f"{len(batch)} frames need as many distinct environments")
-        actions = self._act(batch, envs)
+        actions = self._act(tokens, envs)
         return actions if frames.ndim == 3 else int(actions[0])
 
     @torch.inference_mode()
-    def _act(self, frames: NDArray[np.uint8], envs: Sequence[int]) -> NDArray[np.int64]:
+    def _act(self, newest: NDArray[np.int64], envs: Sequence[int]) -> NDArray[np.int64]:
         if self._model.training:
             self._model.eval()
         past = [self._histories.get(env, self._no_history) for env in envs]
         history = History(*map(torch.cat, zip(*past, strict=True)))
-        tokens = torch.from_numpy(self._tokenizer.encode(frames)).to(history.tokens.device)
+        tokens = torch.from_numpy(newest).to(history.tokens.device)
         history = history.latest(self.config.acting_frames - 1).with_frame(tokens)
         actions = self._decide(history)
+        for row, action in self._exploration.overrule(envs, self.legal_actions):
+            actions[row] = action
         rows = zip(*(tensor.split(1) for tensor in history.with_action(actions)), strict=True)
         self._histories.update(zip(envs, map(History._make, rows), strict=True))
         return actions.cpu().numpy()
 
     def _decide(self, history: History) -> Tensor:
-        plan, discount = self.config.plan, self.config.loss.discount
+        plan, discount = self.plan, self.config.loss.discount
         if self.config.eval.planner == "greedy":
             tokens, actions, frames, games = history.with_capacity(int(history.frames.max()))
             hidden = self._model(

@@ -14,6 +14,7 @@ import torch
 
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.files import atomic_path, check_version
+from lzero_mhwa.ranks import Ranks
 
 FORMAT_VERSION = 1
 
@@ -24,19 +25,25 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
+    state = load_tensors(path, "; delete it and rerun to go on from before it")
+    check_version(path, state, FORMAT_VERSION)
+    return state
+
+
+def load_tensors(path: Path, advice: str = "") -> dict[str, Any]:
+    """Read a dictionary that `torch.save` wrote, ours or another program's."""
     try:
         # torch.load skips the archive's checksums, and would train on from flipped bits.
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():
                 raise zipfile.BadZipFile
-        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        state = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise MhwaError(f"{path} holds more than tensors and plain values; not loaded") from error
     except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise MhwaError(
-            f"{path} is damaged; delete it and rerun to go on from before it"
-        ) from error
-    check_version(path, state, FORMAT_VERSION)
+        raise MhwaError(f"{path} is damaged{advice}") from error
+    if not isinstance(state, dict):
+        raise MhwaError(f"{path} does not hold named tensors")
     return state
 
 
@@ -68,13 +75,14 @@ def run_checkpointed(
     steps: range, take_step: Callable[[int], None], save: Callable[[], None], seconds: float
 ) -> None:
     """Take the steps, saving between them: every `seconds`, on Ctrl-C, and after the last."""
-    saved_at = time.monotonic()
+    saved_at, ranks = time.monotonic(), Ranks.current()
     with deferred_interrupt() as interrupted:
         for step in steps:
             take_step(step)
-            stop = interrupted()
-            if stop or step == steps[-1] or time.monotonic() - saved_at >= seconds:
+            stop = ranks.any(interrupted())
+            due = stop or step == steps[-1] or time.monotonic() - saved_at >= seconds
+            if due and ranks.leads:
                 save()
                 saved_at = time.monotonic()
             if stop:
-                break
+                raise KeyboardInterrupt

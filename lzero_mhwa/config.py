@@ -6,6 +6,8 @@ The defaults are the paper's `mhwa-77m`. Presets in `configs/` list only what di
 from dataclasses import dataclass, field
 from typing import Any
 
+from lzero_mhwa.constants import STANDARD_EPISODE_STEPS
+
 
 def setting(
     default: Any,
@@ -30,12 +32,18 @@ _UPDATES = (1, 10**9)
 
 @dataclass
 class DataConfig:
-    paths: list[str] = setting([], "Dataset folders. A game without one is recorded.", free=True)
+    paths: list[str] = setting([], "Datasets, or folders of them.", free=True)
     steps: int = setting(100_000, "Steps to record for each game.", within=(1, 10**9))
     policy: str = setting(
         "auto",
-        "Who plays when recording; `auto` is scripted where a script exists, else random.",
-        choices=("auto", "scripted", "random"),
+        "Who plays when recording; `auto` is scripted where a script exists, else random; "
+        "`none` refuses a game without data.",
+        choices=("auto", "scripted", "random", "none"),
+    )
+    limit: int = setting(
+        0,
+        "Use only this many steps of each game, from its last episodes; 0 is all.",
+        within=(0, 10**9),
     )
     held_out_episodes: int = setting(
         4, "Last episodes of each dataset kept out of training (a fifth at most).", within=(0, 1000)
@@ -50,7 +58,15 @@ class EnvConfig:
     sticky_actions: float = setting(
         0.25, "Chance that an emulator frame repeats the previous action.", within=_SHARE
     )
-    max_episode_steps: int = setting(27_000, "Steps before a time-out.", within=(1, 108_000))
+    max_episode_steps: int = setting(
+        STANDARD_EPISODE_STEPS, "Steps before a time-out.", within=(1, 108_000)
+    )
+    rom: str = setting(
+        "data",
+        "Play the ROM that the data was recorded on, or today's.",
+        choices=("data", "current"),
+    )
+    rom_folder: str = setting("", "Where to look for the data's ROMs, by hash.", free=True)
 
 
 @dataclass
@@ -119,6 +135,9 @@ class LossConfig:
     )
     skip_step_weight: float = setting(1.0, "Weight of the Manager's loss.", within=_WEIGHT)
     balance_weight: float = setting(0.1, "Weight of the expert balance loss.", within=_WEIGHT)
+    whole_batch_balance: bool = setting(
+        True, "When gradients accumulate, count the whole batch's experts in an extra pass."
+    )
     cql_weight: float = setting(0.1, "Weight of the conservative penalty.", within=_WEIGHT)
     cql_temperature: float = setting(1.0, "The penalty is taken on Q / this.", within=(1e-4, 1000))
     discount: float = setting(0.99, "Discount per step.", within=_SHARE)
@@ -156,6 +175,11 @@ class TrainConfig:
 @dataclass
 class EvalConfig:
     episodes: int = setting(16, "Episodes for each game.", within=(1, 10_000))
+    protocol: str = setting(
+        "sticky",
+        "`sticky` plays by `env.*`; `jowa` has no sticky actions, epsilon 0.001 and 108,000 steps.",
+        choices=("sticky", "jowa"),
+    )
     planner: str = setting("greedy", "How actions are chosen.", choices=("greedy", "beam", "mcts"))
     drift_windows: int = setting(256, "Windows in the open-loop test.", within=(1, 4096))
 
@@ -165,7 +189,9 @@ class PlanConfig:
     history: int = setting(
         0, "Frames that the model sees when acting; 0 is as many as Q learnt on.", within=(0, 64)
     )
-    beam_width: int = setting(2, "Beam: actions tried at a node, and paths kept.", within=(1, 18))
+    beam_width: int = setting(
+        2, "Beam: actions tried at a node, and paths kept; 0 is each game's own.", within=(0, 18)
+    )
     horizon: int = setting(2, "Beam: steps imagined.", within=(1, 64))
     regret_weight: float = setting(
         0.0, "Charge an imagined action this share of its gap to the best Q.", within=_WEIGHT
@@ -175,6 +201,36 @@ class PlanConfig:
     branches: int = setting(18, "MCTS: best actions by Q that a node considers.", within=(1, 18))
     temperature: float = setting(1.0, "MCTS: the prior is softmax(Q / this).", within=(1e-4, 1000))
     draft: bool = setting(True, "Decode by draft and verify instead of one by one.", free=True)
+
+
+@dataclass
+class FinetuneConfig:
+    source: str = setting("", "The finished run whose model and tokenizer this one starts from.")
+    tokenizer: str = setting(
+        "auto",
+        "`auto` adapts the tokenizer if the game is new and it loses much of what moves.",
+        choices=("auto", "keep", "adapt"),
+    )
+    imagined_share: float = setting(
+        0.0, "Share of each batch that ends in imagined steps. JOWA's is 0.5.", within=(0, 0.9)
+    )
+    imagine_after: float = setting(0.4, "Share of training before imagining starts.", within=_SHARE)
+
+
+@dataclass
+class OnlineConfig:
+    steps: int = setting(0, "Steps to play while training; 0 is offline.", within=(0, 10**9))
+    envs: int = setting(4, "Episodes that a collector plays at once.", within=(1, 256))
+    planner: str = setting("greedy", "How the collector acts.", choices=("greedy", "beam", "mcts"))
+    epsilon: float = setting(0.02, "Share of random actions when collecting.", within=_SHARE)
+    offline_share: float = setting(0.5, "Share of each batch from the offline data.", within=_SHARE)
+    capacity: int = setting(1_000_000, "Newest steps that the buffer keeps.", within=(1, 10**8))
+    evaluations: int = setting(4, "Progress checks after the first; 0 is none.", within=(0, 10_000))
+    evaluation_episodes: int = setting(4, "Episodes in a progress check.", within=(1, 16))
+    evaluation_steps: int = setting(5000, "Step cap in a progress check.", within=(1, 27_000))
+    collectors: int = setting(
+        0, "Collector processes beside the learner; 0 is serial.", within=(0, 64), free=True
+    )
 
 
 @dataclass
@@ -196,6 +252,8 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     plan: PlanConfig = field(default_factory=PlanConfig)
+    finetune: FinetuneConfig = field(default_factory=FinetuneConfig)
+    online: OnlineConfig = field(default_factory=OnlineConfig)
 
     @property
     def acting_frames(self) -> int:

@@ -105,7 +105,7 @@ class DreamEnv(gymnasium.Env[NDArray[np.uint8], int]):
         return int(action) if action in self.legal_actions else 0
 
     def _opening(self) -> tuple[Sequence[NDArray[np.uint8]], Sequence[int]]:
-        emulator = AtariGame(self.game, self._trained.config.env)
+        emulator = AtariGame(self.game, self._trained.config.env, self._trained.roms.get(self.game))
         first = emulator.reset(int(self.np_random.integers(2**31)))
         actions = self.np_random.choice(self.legal_actions, _OPENING_STEPS).tolist()
         return [first, *(emulator.step(action).frame for action in actions)], actions

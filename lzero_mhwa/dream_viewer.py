@@ -28,7 +28,8 @@ def side_by_side(
     Every `wake_every` steps the dream starts again from the real frames.
     """
     seed = derive_seed(trained.config.seed, "dream")
-    agent, emulator = Agent(trained, dream.game), AtariGame(dream.game, trained.config.env)
+    agent = Agent(trained, dream.game)
+    emulator = AtariGame(dream.game, trained.config.env, trained.roms.get(dream.game))
     frames, images = [emulator.reset(seed)], []
     actions: list[int] = []
     kept = trained.config.model.context_frames

@@ -40,10 +40,20 @@ class RunFolder:
         self.results_file = self.path / "results.json"
         self.report_file = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
+        self.online_dataset = self.path / "online"
         self.tokens = self.path / "tokens"
 
     def recorded_dataset(self, game: str) -> Path:
         return self.path / "data" / game
+
+    def limited_dataset(self, game: str) -> Path:
+        return self.path / "data" / f"{game}-limited"
+
+    def progress_check(self, number: int) -> Path:
+        return self.path / "evaluation" / f"progress-{number:05d}.json"
+
+    def progress_checks(self) -> list[Path]:
+        return sorted((self.path / "evaluation").glob("progress-*.json"))
 
     def score_file(self, game: str) -> Path:
         return self.path / "evaluation" / f"{game}.json"

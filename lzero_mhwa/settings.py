@@ -3,13 +3,13 @@
 import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import Field, asdict, fields, is_dataclass
+from dataclasses import Field, asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from lzero_mhwa.config import Config
+from lzero_mhwa.config import Config, PlanConfig
 from lzero_mhwa.constants import CONFIGS
 from lzero_mhwa.errors import MhwaError, unknown_name
 from lzero_mhwa.games import find_game
@@ -39,15 +39,16 @@ def load_config(
     presets: Sequence[str] = (),
     overrides: Sequence[str] = (),
     given: Mapping[str, Any] | None = None,
+    base: Config | None = None,
 ) -> Config:
     """Apply presets in order, the `given` values that are not None, and `key=value` overrides.
 
-    A preset is a shipped name or the path of a YAML file.
+    A preset is a shipped name or the path of a YAML file. They go on top of `base`, if given.
     """
-    paths = [_find_preset(name) for name in presets or [DEFAULT_PRESET]]
-    config = Config()
+    paths = [_find_preset(name) for name in presets or ([] if base else [DEFAULT_PRESET])]
+    config = copy.deepcopy(base) or Config()
     names = [name for path in paths for name in _apply_file(config, path)]
-    config.preset = "+".join(names)
+    config.preset = "+".join([base.preset, *names] if base else names)
     _assign(config, {key: value for key, value in (given or {}).items() if value not in (None, [])})
     return _overridden(config, overrides)
 
@@ -153,9 +154,18 @@ def _find_preset(name: str) -> Path:
 
 def _shipped_preset(name: str) -> Path:
     presets, key = preset_files(), name.strip().lower().replace("_", "-")
-    if key not in presets:
+    path = presets.get(key) or presets.get(key.replace("-", ""))  # As `ms_pacman` for `mspacman`.
+    if path is None:
         raise unknown_name("preset", name, presets)
-    return presets[key]
+    return path
+
+
+def plan_for_game(plan: PlanConfig, game: str) -> PlanConfig:
+    """Resolve a beam width of 0 from the game's config. A game without one gets the default."""
+    if plan.beam_width:
+        return plan
+    own = load_config([game]).plan if game.lower() in preset_files() else PlanConfig()
+    return replace(plan, beam_width=own.beam_width)
 
 
 def _assign(config: Config, values: Mapping[str, Any], origin: str = "", prefix: str = "") -> None:

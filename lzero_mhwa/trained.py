@@ -1,8 +1,10 @@
 """A trained model with its tokenizer, as a run folder stores them."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
+from lzero_mhwa.checkpoint import load_tensors
 from lzero_mhwa.config import Config
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.games import find_game
@@ -21,6 +23,7 @@ class Trained:
     model: Mhwa
     tokenizer: Tokenizer
     hardware: Hardware
+    roms: Mapping[str, str | None] = field(default_factory=dict)  # The md5 behind each game's data.
 
     def find_game(self, name: str | None) -> str:
         """Resolve the name of one of the model's games; it may be left out if there is one."""
@@ -39,8 +42,23 @@ class Trained:
             "settings": settings,
             "legal_actions": self.model.legal_actions,
             "tokenizer": self.tokenizer.fingerprint(),
+            "roms": dict(self.roms),
         }
         save_weights(run.model_file, "model", self.model.state_dict(), header)
+
+    def load_weights(self, path: Path) -> None:
+        """Take the weights of a `model.safetensors` or a checkpoint, ours or DI-engine's."""
+        if path.suffix == ".safetensors":
+            tensors, header = load_weights(path, "model")
+        else:
+            header = load_tensors(path)
+            tensors = header.get("model", {})
+        if header.get("tokenizer") != self.tokenizer.fingerprint():
+            raise MhwaError(f"{path} was trained with another tokenizer than the run's")
+        try:
+            self.model.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise MhwaError(f"{path} holds a model with other settings or games") from error
 
     @classmethod
     def load(cls, run: RunFolder, overrides: Sequence[str] = ()) -> "Trained":
@@ -57,6 +75,5 @@ class Trained:
         model = Mhwa(config.model, tokenizer.config.vocabulary, header["legal_actions"])
         model.load_state_dict(tensors)
         hardware = Hardware.select(config.device, config.precision)
-        return cls(
-            config, model.to(hardware.device).eval(), tokenizer.to(hardware.device), hardware
-        )
+        device, roms = hardware.device, header.get("roms", {})
+        return cls(config, model.to(device).eval(), tokenizer.to(device), hardware, roms)

@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -9,18 +8,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lzero_mhwa import Dataset
-from tests.helpers import mhwa
-
-
-def json_from(*arguments):
-    process = mhwa(*arguments, "--json")
-    assert process.returncode == 0, process.stderr
-    assert "Warning" not in process.stderr
-    return json.loads(process.stdout)
-
-
-def results_of(run):
-    return json.loads((run / "results.json").read_text())
+from tests.helpers import json_from, mhwa, results_of
 
 
 def test_the_job_shows_progress_and_a_table_and_no_upstream_noise(finished):
@@ -56,7 +44,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(run):
     assert "&lt;b&gt;my rün &amp; co" in page
     assert "<b>" not in page
     links = re.findall(r'(?:src|href)="(.{5})', page)
-    assert links == ["data:"] * 12  # The icon, three charts, and four pictures for each game.
+    assert links == ["data:"] * 13  # The icon, four charts, and four pictures for each game.
 
 
 def test_a_moved_run_evaluates_to_the_same_returns_and_is_left_unchanged(run, run_copy):

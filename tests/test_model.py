@@ -18,7 +18,7 @@ from tests.helpers import AIDS, lively_model, tiny_config
 def test_a_token_changes_its_own_position_and_nothing_earlier(stride, position, aids):
     torch.manual_seed(0)
     model = lively_model(f"model.stride={stride}", *(AIDS if aids else []))
-    tokens, actions, _, _, _, games = Windows.random(1, 3, 16)
+    tokens, actions, _, _, _, games, _ = Windows.random(1, 3, 16)
     before = model(tokens, actions, games)
     step, place = divmod(position, 37)
     changed = actions[0, step : step + 1] if place == 36 else tokens[0, step, place : place + 1]
@@ -39,7 +39,7 @@ def test_a_token_changes_its_own_position_and_nothing_earlier(stride, position, 
 @pytest.mark.parametrize("aids", [[], AIDS])
 def test_a_token_is_predicted_without_seeing_it_or_anything_later(aids):
     model = lively_model(*aids)
-    tokens, actions, _, _, _, games = Windows.random(1, 3, 16)
+    tokens, actions, _, _, _, games, _ = Windows.random(1, 3, 16)
     for slot in 1, 20, 36, 71, 72, 107:
         read = torch.tensor([[slot + slot // 36 - 1]])
         other_tokens, other_actions = tokens.clone(), actions.clone()

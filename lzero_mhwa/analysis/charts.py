@@ -8,6 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lzero_mhwa.analysis.aggregates import principal_components
+
 _AGENT, _OTHER, _FLOOR = "#1f6fb2", "#8a8f98", "#d08a1d"
 _CURVES = {
     "total": "Total loss",
@@ -45,6 +47,8 @@ def score_chart(games: Mapping[str, Any]) -> bytes:
     for panel, (game, result) in zip(panels, games.items(), strict=True):
         keys = {"Random": "random", "Human": "human", "Dataset": "dataset_mean", "Agent": "mean"}
         bars = {label: result[f"{key}_return"] for label, key in keys.items()}
+        if result.get("dataset_rewards_clipped"):  # Those returns are on another scale.
+            del bars["Dataset"]
         bars = {label: value for label, value in bars.items() if value is not None}
         panel.bar(list(bars), list(bars.values()), color=[_OTHER] * (len(bars) - 1) + [_AGENT])
         agent, returns = len(bars) - 1, result["returns"]
@@ -101,3 +105,64 @@ def drift_chart(drift: Mapping[str, Any]) -> bytes:
     panels[0].set_ylim(bottom=0)
     figure.legend(handles=panels[0].lines, loc="outside right center", frameon=False, fontsize=9)
     return _svg(figure)
+
+
+def online_chart(history: Mapping[str, Any]) -> bytes:
+    figure, (panel,) = _panels(1, 2.6)
+    steps, checks = np.cumsum(history["episode_steps"]), history["checks"]
+    panel.plot(steps, history["episode_returns"], ".", color=_OTHER, label="Collected episodes")
+    means = [np.mean(check["returns"]) for check in checks]
+    panel.plot([check["steps"] for check in checks], means, "o-", color=_AGENT, label="Checks")
+    panel.set_xlabel("steps played", fontsize=9)
+    panel.set_title("Return", fontsize=10)
+    panel.legend(frameon=False, fontsize=8)
+    return _svg(figure)
+
+
+def profile_chart(section: Mapping[str, Any]) -> bytes | None:
+    methods = [method for method in section["methods"] if method["profile"]]
+    if not methods:
+        return None
+    figure, (panel,) = _panels(1, 3.2)
+    figure.set_figwidth(9)
+    lines = []
+    for method in methods:
+        lines += panel.plot(section["thresholds"], method["profile"]["value"])
+        if bounds := method["profile"]["interval"]:
+            panel.fill_between(
+                section["thresholds"], *bounds, color=lines[-1].get_color(), alpha=0.12
+            )
+    panel.set(xlabel="human-normalised score", ylabel="share of runs above it", ylim=(0, 1.02))
+    labels = [_plain(method["label"]) for method in methods]
+    figure.legend(lines, labels, loc="outside right upper", frameon=False, fontsize=8)
+    return _svg(figure)
+
+
+def routing_chart(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> bytes | None:
+    """A panel for each named run that has the expert shares of two games or more."""
+    shares = [
+        (
+            name,
+            {game: r["expert_shares"][-1] for game, r in games.items() if r.get("expert_shares")},
+        )
+        for name, games in runs
+    ]
+    shares = [(name, games) for name, games in shares if len(games) > 1]
+    if not shares:
+        return None
+    figure, panels = _panels(len(shares), 2.8, per_row=3)
+    for panel, (name, games) in zip(panels, shares, strict=True):
+        points, explained = principal_components(list(games.values()))
+        panel.plot(*points.T, "o", color=_AGENT)
+        for game, point in zip(games, points, strict=True):
+            panel.annotate(game, point, (0, 5), textcoords="offset points", ha="center", fontsize=8)
+        panel.margins(0.2)
+        panel.set_xlabel(f"PC 1 ({explained[0]:.0%})", fontsize=9)
+        panel.set_ylabel(f"PC 2 ({explained[1]:.0%})", fontsize=9)
+        panel.set_title(_plain(name), fontsize=10)
+    return _svg(figure)
+
+
+def _plain(text: str) -> str:
+    """Keep Matplotlib from reading a name as mathematics."""
+    return text.replace("$", r"\$")

@@ -61,13 +61,19 @@ class Rollouts:
 def unseen_episodes(
     datasets: Sequence[Dataset], held_out: int
 ) -> tuple[list[tuple[Dataset, int]], bool]:
-    """The held-out episodes and True; or, if the data had none to spare, its last and False."""
+    """The held-out episodes and True; or, if the data had none to spare, its last and False.
+
+    Episodes whose frames were deleted are left out.
+    """
     spared = [
         (dataset, index)
         for dataset in datasets
         for index in range(dataset.training_episodes(held_out), len(dataset))
     ]
-    return spared or [(dataset, len(dataset) - 1) for dataset in datasets], bool(spared)
+    chosen = spared or [(dataset, len(dataset) - 1) for dataset in datasets]
+    return [(dataset, index) for dataset, index in chosen if dataset.has_frames(index)], bool(
+        spared
+    )
 
 
 def roll_out(trained: Trained, game: str, datasets: Sequence[Dataset]) -> Rollouts:
@@ -109,7 +115,9 @@ def _sample_windows(
     length = GIVEN + IMAGINED
     choices = [max(data.summaries[index].steps - length + 1, 0) for data, index in episodes]
     if not any(choices):
-        raise NoWindowsError(f"measuring drift needs an episode of at least {length} steps")
+        raise NoWindowsError(
+            f"measuring drift needs the frames of an episode of {length} steps or more"
+        )
     picks = np.random.default_rng(seed).choice(
         sum(choices), min(count, sum(choices)), replace=False
     )

@@ -1,6 +1,8 @@
 """`report.html`: one file that needs no other."""
 
 import base64
+from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -10,8 +12,15 @@ from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import config_to_yaml
 
 
-def _data_url(content: bytes | None, image_type: str = "svg+xml") -> str:
+def data_url(content: bytes | None, image_type: str = "svg+xml") -> str:
     return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}" if content else ""
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    templates = Environment(
+        loader=PackageLoader("lzero_mhwa.analysis"), autoescape=True, undefined=StrictUndefined
+    )
+    write_bytes(path, templates.get_template(template).render(values).encode(errors="replace"))
 
 
 def write_report(run: RunFolder) -> None:
@@ -19,21 +28,20 @@ def write_report(run: RunFolder) -> None:
     results, points = run.read(run.results_file), run.read(run.curves_file)["points"]
 
     def picture(game: str, subject: str) -> str:
-        return _data_url(run.picture(game, subject).read_bytes(), "webp")
+        return data_url(run.picture(game, subject).read_bytes(), "webp")
 
     drifts = [
         {
             "game": game,
             "table": tables.drift_table(game, result["drift"]),
-            "chart": _data_url(charts.drift_chart(result["drift"])),
+            "chart": data_url(charts.drift_chart(result["drift"])),
         }
         for game, result in results["games"].items()
         if result["drift"]
     ]
-    templates = Environment(
-        loader=PackageLoader("lzero_mhwa.analysis"), autoescape=True, undefined=StrictUndefined
-    )
-    page = templates.get_template("report.html").render(
+    write_page(
+        run.report_file,
+        "report.html",
         name=run.path.resolve().name,
         config=config,
         settings=config_to_yaml(config),
@@ -41,10 +49,13 @@ def write_report(run: RunFolder) -> None:
         data=run.read(run.data_file)["games"],
         picture=picture,
         scores=tables.score_table(results),
-        score_chart=_data_url(charts.score_chart(results["games"])),
-        curve_chart=_data_url(charts.curve_chart(points)),
-        expert_chart=_data_url(charts.expert_chart(points)),
+        score_chart=data_url(charts.score_chart(results["games"])),
+        curve_chart=data_url(charts.curve_chart(points)),
+        expert_chart=data_url(charts.expert_chart(points)),
+        routing_chart=data_url(charts.routing_chart([("", results["games"])])),
+        online_chart=data_url(charts.online_chart(results["online"]))
+        if "online" in results
+        else "",
         reconstruction=tables.tokenizer_table(results),
         drifts=drifts,
     )
-    write_bytes(run.report_file, page.encode(errors="replace"))

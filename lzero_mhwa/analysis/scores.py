@@ -1,6 +1,6 @@
 """Scores, their intervals, and the record of how they were obtained."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -9,9 +9,15 @@ import numpy as np
 from scipy.stats import bootstrap
 
 from lzero_mhwa.config import Config
+from lzero_mhwa.data.episodes import Dataset
 from lzero_mhwa.games import find_game
+from lzero_mhwa.protocol import Protocol
+from lzero_mhwa.run import RunFolder
+from lzero_mhwa.settings import differences
 
 _PACKAGES = ("lzero_mhwa", "torch", "numpy", "LightZero", "DI-engine", "ale-py")
+# Settings that do not tell one way of training from another, or that hold paths.
+_NOT_THE_METHOD = ("seed", "games", "env.", "eval.", "plan.", "tokenizer.path", "finetune.source")
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
@@ -23,22 +29,40 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
     return [float(bound) for bound in result.confidence_interval]
 
 
-def game_result(game: str, returns: Sequence[float], dataset_mean: float) -> dict[str, Any]:
+def game_result(
+    game: str, outcomes: Mapping[str, Sequence[float]], data: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`data` is the game's entry in `data.json`."""
+    returns = outcomes["eval_episode_return"]
     reference, mean = find_game(game), float(np.mean(returns))
     return {
         "returns": list(returns),
         "mean_return": mean,
         "mean_return_interval": mean_interval(returns),
-        "dataset_mean_return": dataset_mean,
+        "dataset_mean_return": data.get("mean_return"),
+        "dataset_rewards_clipped": data.get("rewards_clipped", False),
+        "dataset_origin": data.get("origin"),
+        "dataset_rom_md5": data.get("rom_md5"),
         "random_return": reference.random_score,
         "human_return": reference.human_score,
         "human_normalized": reference.human_normalized(mean),
+        "episode_steps": [int(steps) for steps in outcomes["steps"]],
+        "time_outs": int(sum(outcomes["timed_out"])),
     }
 
 
-def results_header(config: Config) -> dict[str, Any]:
+def describe_training(config: Config) -> dict[str, Any]:
+    """What decides whether two runs are repeats of one experiment."""
+    changed = differences(Config(), config).items()
+    settings = {name: new for name, (_, new) in changed if not name.startswith(_NOT_THE_METHOD)}
+    if config.finetune.source:
+        settings["finetuned"] = True
+    return {"seed": config.seed, "games": sorted(config.games), "settings": settings}
+
+
+def results_header(config: Config, trained_with: Config) -> dict[str, Any]:
     protocol = {
-        **asdict(config.env),
+        **Protocol.of(config).stored(),
         "episodes": config.eval.episodes,
         "planner": config.eval.planner,
         "history": config.acting_frames,
@@ -49,5 +73,15 @@ def results_header(config: Config) -> dict[str, Any]:
         "preset": config.preset,
         "seed": config.seed,
         "protocol": protocol,
+        "training": describe_training(trained_with),
         "versions": {package: version(package) for package in _PACKAGES},
+    }
+
+
+def online_history(run: RunFolder) -> dict[str, Any]:
+    collected = Dataset.open(run.online_dataset)
+    return {
+        "episode_steps": [episode.steps for episode in collected.summaries],
+        "episode_returns": collected.returns,
+        "checks": [run.read(path)["check"] for path in run.progress_checks()],
     }

@@ -23,6 +23,8 @@ def study_world_model(
     """Return the figures, and leave the report's pictures in the run folder."""
     config, tokenizer = trained.config, trained.tokenizer
     episodes, _ = unseen_episodes(datasets, config.data.held_out_episodes)
+    if not episodes:
+        return {"tokenizer": None, "drift": None}
     frames_each = -(-4 * config.eval.drift_windows // len(episodes))
     clips = [
         clip

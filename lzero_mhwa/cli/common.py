@@ -70,5 +70,5 @@ def print_facts(facts: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(facts))
         return
     for name, value in facts.items():
-        text = f"{round(value, 3):,}" if isinstance(value, int | float) else value
+        text = f"{round(value, 3):,}" if type(value) in (int, float) else value
         print(f"{name:<27} {text}")

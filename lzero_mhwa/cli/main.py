@@ -2,15 +2,17 @@
 
 from lzero_mhwa.cli import data, trained
 from lzero_mhwa.cli.common import AsJson, Overrides, Presets, new_app, print_facts, run_app
-from lzero_mhwa.cli.train import sweep, train
+from lzero_mhwa.cli.report import report
+from lzero_mhwa.cli.train import finetune, sweep, train
 
 app = new_app("MHWA: train a world-action model offline on Atari, and play or plan with it.")
 app.command()(train)
+app.command()(finetune)
 app.command()(sweep)
 app.command("eval")(trained.evaluate)
 app.command()(trained.drift)
 app.command()(trained.dream)
-app.command()(trained.report)
+app.command()(report)
 app.add_typer(data.app, name="data")
 
 

@@ -1,13 +1,27 @@
-"""`mhwa train`, and the same job in the form of LightZero's zoo scripts."""
+"""The commands that train, and the same job in the form of LightZero's zoo scripts."""
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lzero_mhwa.analysis.tables import score_table
-from lzero_mhwa.cli.common import Overrides, Presets, RunDir, Seed, new_app, print_table, run_app
+from lzero_mhwa.cli.common import (
+    Overrides,
+    Presets,
+    Run,
+    RunDir,
+    Seed,
+    as_overrides,
+    new_app,
+    print_table,
+    run_app,
+)
+from lzero_mhwa.cli.report import show_comparison
+
+if TYPE_CHECKING:
+    from lzero_mhwa.config import Config
 
 Games = Annotated[
     list[str] | None, typer.Option("--game", help="A game; repeat for more. [default: Boxing]")
@@ -29,23 +43,51 @@ def train(
     """Record, tokenize, train, evaluate and report. Run it again to resume."""
     from lzero_mhwa.settings import load_config
 
-    started = time.monotonic()
     given = {"games": games, "data.paths": data, "seed": seed}
-    config = load_config(presets or [], overrides or [], given)
+    _run_job(load_config(presets or [], overrides or [], given), run_dir)
+
+
+def finetune(
+    source: Run,
+    overrides: Overrides = None,
+    game: Annotated[
+        str | None, typer.Option(help="The game. [default: the run's only one]")
+    ] = None,
+    data: Data = None,
+    online: Annotated[
+        bool, typer.Option("--online", help="Also play, and learn from that.")
+    ] = False,
+    presets: Annotated[
+        list[str] | None, typer.Option("--preset", help="Settings to put on top of the run's.")
+    ] = None,
+    run_dir: RunDir = None,
+    seed: Seed = None,
+) -> None:
+    """Go on from a finished run, on 5,000 steps of a new game or online. It is left as it is."""
+    from lzero_mhwa.finetuning.recipe import finetune_config
+    from lzero_mhwa.run import RunFolder
+
+    settings = as_overrides({"seed": seed}, overrides)
+    config = finetune_config(RunFolder(source), game, data or [], online, presets or [], settings)
+    _run_job(config, run_dir)
+
+
+def _run_job(config: "Config", run_dir: Path | None) -> None:
+    started = time.monotonic()
 
     from lzero_mhwa.lightzero.configs import ding_configs
-    from lzero_mhwa.preparation import resolve_inputs
+    from lzero_mhwa.preparation.inputs import resolve_inputs
 
     main_config, create_config = ding_configs(resolve_inputs(config), run_dir)
 
     from lzero_mhwa.lightzero.entry import train_mhwa
     from lzero_mhwa.run import RunFolder
 
-    print_table(score_table(train_mhwa([main_config, create_config])))
-    minutes, seconds = divmod(round(time.monotonic() - started), 60)
-    print(
-        f"Done in {minutes} min {seconds} s. Report: {RunFolder(main_config.exp_name).report_file}"
-    )
+    if results := train_mhwa([main_config, create_config]):
+        print_table(score_table(results))
+        minutes, seconds = divmod(round(time.monotonic() - started), 60)
+        page = RunFolder(main_config.exp_name).report_file
+        print(f"Done in {minutes} min {seconds} s. Report: {page}")
 
 
 def sweep(
@@ -73,13 +115,16 @@ def sweep(
     configs = {Path(n).stem: load_config([*base, n], overrides or [], given) for n in names}
 
     from lzero_mhwa.lightzero.sweep import run_sweep
+    from lzero_mhwa.ranks import Ranks
 
     runs = run_sweep(configs, seeds or [0, 1, 2], out.expanduser(), equal_flops)
-    print(runs)
+    finished = [run.path for run in runs if run.results_file.exists()]
+    if finished and Ranks.launched().leads:
+        show_comparison(finished, out / "comparison.html")
 
 
-def zoo_main() -> None:
-    """Run a zoo script's command line."""
+def zoo_main(default_presets: list[str] | None = None, last_preset: str | None = None) -> None:
+    """Run a zoo script's command line. `last_preset` goes on top of whichever are chosen."""
     app = new_app()
 
     @app.command(help=train.__doc__)
@@ -92,6 +137,9 @@ def zoo_main() -> None:
         presets: Presets = None,
         run_dir: RunDir = None,
     ) -> None:
-        train(overrides, presets, env, None, run_dir, seed)
+        chosen = presets or default_presets or []
+        train(
+            overrides, [*chosen, last_preset] if last_preset else chosen, env, None, run_dir, seed
+        )
 
     run_app(app)

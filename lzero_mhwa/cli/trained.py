@@ -1,4 +1,4 @@
-"""The commands that use a finished run: `eval`, `drift`, `dream` and `report`."""
+"""The commands that use a finished run: `eval`, `drift` and `dream`."""
 
 import json
 from pathlib import Path
@@ -41,13 +41,19 @@ def evaluate(
     path: Run,
     overrides: Overrides = None,
     planner: Annotated[str | None, typer.Option(help="greedy, beam or mcts.")] = None,
+    protocol: Annotated[str | None, typer.Option(help="sticky or jowa.")] = None,
     episodes: Annotated[int | None, typer.Option(help="Episodes for each game.")] = None,
     games: Games = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
     """Play whole episodes and print the scores. Defaults are the run's; it is left as it is."""
-    given = {"eval.planner": planner, "eval.episodes": episodes, "seed": seed}
+    given = {
+        "eval.planner": planner,
+        "eval.protocol": protocol,
+        "eval.episodes": episodes,
+        "seed": seed,
+    }
     run, trained = _load(path, as_overrides(given, overrides))
     names = _chosen(trained, games)
 
@@ -55,7 +61,7 @@ def evaluate(
     from lzero_mhwa.lightzero.evaluation import evaluate_game
 
     scores = {game: evaluate_game(trained, run, game) for game in names}
-    results = {**results_header(trained.config), "games": scores}
+    results = {**results_header(trained.config, run.config()), "games": scores}
     if as_json:
         print(json.dumps(results))
     else:
@@ -73,7 +79,7 @@ def drift(
     run, trained = _load(path, as_overrides({"seed": seed}, overrides))
 
     from lzero_mhwa.analysis.drift import roll_out
-    from lzero_mhwa.preparation import open_datasets
+    from lzero_mhwa.preparation.datasets import open_datasets
 
     data = open_datasets(trained.config, run)
     errors = {
@@ -118,14 +124,3 @@ def dream(
     out = out or run.path / f"dream-{env.game}.gif"
     write_bytes(out, encode_images(side_by_side(trained, env, steps, wake_every), out.suffix[1:]))
     print(f"The game (left) and the dream (right): {out}")
-
-
-def report(paths: Annotated[list[Path], typer.Argument(metavar="RUN...")]) -> None:
-    """Write each run's report.html again, and print its scores."""
-    from lzero_mhwa.analysis.report import write_report
-    from lzero_mhwa.run import RunFolder
-
-    for run in map(RunFolder, paths):
-        write_report(run)
-        print_table(score_table(run.read(run.results_file)))
-        print(f"Report: {run.report_file}")

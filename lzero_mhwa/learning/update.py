@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,9 +13,16 @@ from lzero_mhwa.constants import ACTION_COUNT
 from lzero_mhwa.data.windows import Windows
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.hardware import Hardware
-from lzero_mhwa.learning.losses import compute_losses, total_loss
+from lzero_mhwa.learning.losses import (
+    BatchPart,
+    compute_losses,
+    count_choices,
+    sampling_noise,
+    total_loss,
+)
 from lzero_mhwa.learning.muon import Muon
 from lzero_mhwa.model.mhwa import Mhwa
+from lzero_mhwa.ranks import Ranks
 from lzero_mhwa.seeding import derive_seed
 
 
@@ -55,18 +63,20 @@ class Updater:
         self.updates = 0
         self._config = config
         self._hardware = hardware
+        self._ranks = Ranks.current()
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         self._optimizers = _build_optimizers(model, config.train)
         self._peak_rates = [optimizer.defaults["lr"] for optimizer in self._optimizers]
 
     def update(self, windows: Windows) -> dict[str, float]:
-        """Take one optimizer step, and return its losses and expert loads by name."""
+        """Take one optimizer step, and return its losses and expert loads by name.
+
+        With several ranks, each is given the whole batch and works on its own rows.
+        """
         train = self._config.train
         measured = self._accumulate_gradients(windows.to(self._hardware.device))
-        measured["gradient_norm"] = nn.utils.clip_grad_norm_(
-            self._parameters, train.max_gradient_norm, foreach=True
-        )
-        metrics = _to_floats(measured)
+        norm = nn.utils.clip_grad_norm_(self._parameters, train.max_gradient_norm, foreach=True)
+        metrics = _to_floats({**measured, "gradient_norm": norm / self._ranks.size}, self._ranks)
         if not math.isfinite(metrics["total"] + metrics["gradient_norm"]):
             raise NonFiniteLossError(
                 f"the loss or its gradient is not finite at update {self.updates + 1}; "
@@ -83,27 +93,64 @@ class Updater:
         return metrics
 
     def _accumulate_gradients(self, windows: Windows) -> dict[str, Tensor]:
-        config = self._config
-        # torch.manual_seed would also queue a seed for every kind of accelerator, which is slow.
-        seed = derive_seed(config.seed, "update", self.updates)
-        torch.default_generator.manual_seed(seed)
-        if self._hardware.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        """Run this rank's rows in micro-batches. Gradients and figures are the whole batch's."""
+        config, total = self._config, len(windows.games)
         if not self.model.training:
             self.model.train()
         for parameter in self._parameters:
             parameter.grad = None
+        self._seed("noise")
+        noise = sampling_noise(total, config.model.context_frames, windows.games.device)
+        own, size = self._ranks.rows(total), config.train.micro_batch_size
+        passes = [slice(row, min(row + size, own.stop)) for row in range(own.start, own.stop, size)]
+        pool = self._batch_counts(windows, noise, passes[1:])
         world_only = self.updates < config.loss.world_only_updates
         measured: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
-        for part in windows.split(config.train.micro_batch_size):
-            share = len(part.games) / len(windows.games)
+        for rows in passes:
+            share = (rows.stop - rows.start) / total
+            part = BatchPart(share, pool, noise[rows]) if pool else BatchPart(noise=noise[rows])
+            self._seed(rows.start)
             with self._hardware.autocast():
-                losses = compute_losses(self.model, part, config.loss)
+                losses = compute_losses(self.model, windows.rows(rows), config.loss, part)
             losses["total"] = total_loss(losses, config.loss, world_only)
             torch.autograd.backward(losses["total"] * share)
             for name, value in losses.items():
                 measured[name] = measured[name] + value.detach() * share
+        self._ranks.sum_gradients(self._parameters)
         return measured
+
+    def _batch_counts(
+        self, windows: Windows, noise: Tensor, later_passes: list[slice]
+    ) -> Callable[[Tensor], Tensor] | None:
+        """A map from the first pass's expert counts to the batch's; None if passes stand alone.
+
+        The balance loss is not a sum over windows, so the later passes are counted beforehand.
+        """
+        loss, model = self._config.loss, self._config.model
+        accumulates = len(windows.games) > self._config.train.micro_batch_size
+        wanted = loss.balance_weight and (loss.whole_batch_balance or not accumulates)
+        if not (wanted and model.experts and model.routed):
+            return None
+        others: list[Tensor] = []
+        pooled: list[Tensor] = []
+        for rows in later_passes:
+            self._seed(rows.start)  # The same dropout as the real pass will have.
+            with self._hardware.autocast():
+                others.append(count_choices(self.model, windows.rows(rows), loss, noise[rows]))
+
+        def pool(counts: Tensor) -> Tensor:
+            if not pooled:
+                pooled.append(self._ranks.sum(sum(others, counts)))
+            return pooled[0]
+
+        return pool
+
+    def _seed(self, purpose: str | int) -> None:
+        # torch.manual_seed would also queue a seed for every kind of accelerator, which is slow.
+        seed = derive_seed(self._config.seed, "update", self.updates, purpose)
+        torch.default_generator.manual_seed(seed)
+        if self._hardware.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -119,12 +166,12 @@ class Updater:
             optimizer.load_state_dict(saved)
 
 
-def _to_floats(measured: dict[str, Tensor]) -> dict[str, float]:
-    """Flatten to named floats, with a single wait for the device."""
+def _to_floats(measured: dict[str, Tensor], ranks: Ranks) -> dict[str, float]:
+    """Sum over ranks and flatten to named floats, with a single wait for the device."""
     load = measured.pop("expert_load", None)
     names, values = list(measured), torch.stack(list(measured.values()))
     if load is not None:
         layers, experts = load.shape
         names += [f"expert_load/{i}.{j}" for i in range(layers) for j in range(experts)]
         values = torch.cat([values, load.flatten()])
-    return dict(zip(names, values.tolist(), strict=True))
+    return dict(zip(names, ranks.sum(values).tolist(), strict=True))

@@ -9,11 +9,14 @@ from lzero_mhwa.config import Config
 from lzero_mhwa.run import default_run_dir
 
 MAX_PARALLEL_ENVS = 16
+_EPOCHS = 4
 
 
 def ding_configs(config: Config, run_dir: Path | None = None) -> tuple[EasyDict, EasyDict]:
     """`policy.settings` holds every setting of ours; the other keys are what DI-engine reads."""
-    run_dir = run_dir or default_run_dir(config)
+    run_dir, updates = run_dir or default_run_dir(config), config.train.updates
+    # The stock offline pipeline runs whole epochs, and evaluates after each.
+    epochs = next(n for n in (*range(_EPOCHS, 1000), 1) if updates % n == 0)
     main_config = {
         "exp_name": str(run_dir),
         "env": {
@@ -26,7 +29,8 @@ def ding_configs(config: Config, run_dir: Path | None = None) -> tuple[EasyDict,
         "policy": {
             "settings": asdict(config),
             "run_dir": str(run_dir),
-            "learn": {"batch_size": config.train.batch_size},
+            "learn": {"batch_size": config.train.batch_size, "train_epoch": epochs},
+            "eval": {"evaluator": {"eval_freq": updates // epochs}},
         },
     }
     create_config = {

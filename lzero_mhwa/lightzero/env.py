@@ -21,9 +21,12 @@ class AtariEnv(BaseEnv):
     reward_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
     def __init__(self, cfg: EasyDict) -> None:
-        self._game = AtariGame(cfg.game, EnvConfig(**cfg.get("protocol", {})))
+        self._game = AtariGame(
+            cfg.game, EnvConfig(**cfg.get("protocol", {})), cfg.get("recorded_on")
+        )
         self._clip_steps = cfg.get("clip_steps", 0)
         self.clip: list[NDArray[np.uint8]] = []
+        self.timed_out = False
         self.seed(0)
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
@@ -44,6 +47,7 @@ class AtariEnv(BaseEnv):
         self._steps += 1
         if self._steps <= self._clip_steps:
             self.clip.append(self._game.screen())
+        self.timed_out = step.timed_out  # LightZero's collector drops `info`.
         done = step.terminated or step.timed_out
         info = {}
         if done:

@@ -1,14 +1,19 @@
 """The policy in DI-engine's registry: a thin shell around `Updater` and `Agent`."""
 
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch
 from easydict import EasyDict
+from torch import Tensor
 
 from lzero_mhwa.agent import Agent
 from lzero_mhwa.data.windows import Windows
+from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.finetuning.rollouts import with_imagined_rows
+from lzero_mhwa.finetuning.transfer import inherit_weights
 from lzero_mhwa.hardware import Hardware
 from lzero_mhwa.learning.update import Updater
 from lzero_mhwa.lightzero.upstream import POLICY_REGISTRY, Policy
@@ -19,31 +24,34 @@ from lzero_mhwa.settings import config_from_dict
 from lzero_mhwa.tokenizer.storage import load_tokenizer
 from lzero_mhwa.trained import Trained
 
+Decisions = dict[int, dict[str, Any]]
+
 
 class MhwaPolicy(Policy):
-    """Learns offline and evaluates. Its run folder must hold a tokenizer: see `WindowDataset`."""
+    """Its run folder must hold a tokenizer: see `WindowDataset`. `model` may be a `Trained`."""
 
-    config: ClassVar[dict[str, Any]] = {
-        "type": "mhwa",
-        "learn": {"train_epoch": 1},
-        "collect": {"data_type": "mhwa"},
-    }
+    config: ClassVar[dict[str, Any]] = {"type": "mhwa", "collect": {"data_type": "mhwa"}}
 
     def __init__(
-        self, cfg: EasyDict, model: Mhwa | None = None, enable_field: list[str] | None = None
+        self,
+        cfg: EasyDict,
+        model: Mhwa | Trained | None = None,
+        enable_field: list[str] | None = None,
     ) -> None:
-        super().__init__(cfg, model, enable_field or ["learn", "eval"])
+        super().__init__(cfg, model, enable_field)
         self._device = str(self.trained.hardware.device)
 
     def default_model(self) -> tuple[str, list[str]]:
         return "mhwa", ["lzero_mhwa.lightzero.model"]
 
-    def _create_model(self, cfg: EasyDict, model: Mhwa | None = None) -> Mhwa:
+    def _create_model(self, cfg: EasyDict, model: Mhwa | Trained | None = None) -> Mhwa:
+        if isinstance(model, Trained):
+            self.trained = model
+            return model.model
         config, run = config_from_dict(cfg.settings), RunFolder(cfg.run_dir)
         hardware = Hardware.select(config.device, config.precision)
-        tokenizer = load_tokenizer(run.tokenizer_file)
+        tokenizer, games = load_tokenizer(run.tokenizer_file), run.read(run.data_file)["games"]
         if model is None:
-            games = run.read(run.data_file)["games"]
             cfg.model.update(
                 asdict(config.model),
                 vocabulary=tokenizer.config.vocabulary,
@@ -51,48 +59,94 @@ class MhwaPolicy(Policy):
             )
             torch.manual_seed(derive_seed(config.seed, "weights"))
             model = super()._create_model(cfg)
-            assert model is not None
+            assert isinstance(model, Mhwa)
             model.adopt_codes(tokenizer.code_vectors)
-        device = hardware.device
-        self.trained = Trained(config, model.to(device), tokenizer.to(device), hardware)
+            if config.finetune.source and not run.checkpoints():
+                parent = Trained.load(RunFolder(config.finetune.source), ["device=cpu"])
+                inherit_weights(model, tokenizer, parent)
+        device, roms = hardware.device, {game: data.get("rom_md5") for game, data in games.items()}
+        self.trained = Trained(config, model.to(device), tokenizer.to(device), hardware, roms)
         return model
 
     def _init_learn(self) -> None:
         self._updater = Updater(self.trained.model, self.trained.config, self.trained.hardware)
 
     def _forward_learn(self, data: Windows | list[Windows]) -> dict[str, float]:
-        return self._updater.update(data if isinstance(data, Windows) else Windows.join(data))
+        windows = data if isinstance(data, Windows) else Windows.join(data)
+        return self._updater.update(
+            with_imagined_rows(windows, self.trained, self._updater.updates)
+        )
 
     def _monitor_vars_learn(self) -> list[str]:
         return ["total", "token", "reward", "end", "td", "cql", "q_value", "gradient_norm"]
 
     def _state_dict_learn(self) -> dict[str, Any]:
-        return self._updater.state_dict()
+        return {**self._updater.state_dict(), "tokenizer": self.trained.tokenizer.fingerprint()}
 
     def _load_state_dict_learn(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["tokenizer"] != self.trained.tokenizer.fingerprint():
+            raise MhwaError("the checkpoint was trained with another tokenizer than the run's")
         self._updater.load_state_dict(state_dict)
 
     def _init_eval(self) -> None:
         self._eval_model = self.trained.model
-        self.play(self.trained.model.games[0])
+        self.play(self._first_game())
 
-    def play(self, game: str) -> None:
-        """Choose the game that evaluation plays; at first, the model's first."""
+    def play(self, game: str, epsilon: float = 0.0, seeds: Sequence[int] = ()) -> None:
+        """Choose the game that evaluation plays, and each environment's seed for random actions."""
         self._agent = Agent(self.trained, game)
+        self._agent.explore(epsilon, seeds)
 
     def _reset_eval(self, data_id: list[int] | None = None, **_: Any) -> None:
         self._agent.reset(data_id)
 
-    def _forward_eval(self, data: dict[int, dict[str, Any]], **_: Any) -> dict[int, dict[str, Any]]:
-        # The evaluator casts frames to float32 and leaves their values as they are.
-        frames = np.concatenate([obs["observation"] for obs in data.values()]).astype(np.uint8)
-        actions = self._agent.act(frames, list(data))
-        return {env: {"action": action} for env, action in zip(data, actions[:, None], strict=True)}
+    def _forward_eval(self, data: Any, *_: Any, ready_env_id: Any = None, **__: Any) -> Decisions:
+        """DI-engine's evaluator passes observations by environment, and LightZero's a batch."""
+        if ready_env_id is not None:
+            return _decide(self._agent, data, ready_env_id)
+        frames = torch.stack([torch.as_tensor(obs["observation"]) for obs in data.values()])
+        decisions = _decide(self._agent, frames, data)
+        return {env: {"action": np.array([own["action"]])} for env, own in decisions.items()}
 
-    def _offline_only(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError("the mhwa policy learns offline and has no collect mode")
+    def _init_collect(self) -> None:
+        config, self._collect_model = self.trained.config, self.trained.model
+        searching = replace(config, eval=replace(config.eval, planner=config.online.planner))
+        self._collector = Agent(replace(self.trained, config=searching), self._first_game())
+        self.explore(())
 
-    _init_collect = _forward_collect = _process_transition = _get_train_sample = _offline_only
+    def _first_game(self) -> str:
+        return str(self._cfg.get("game") or self.trained.model.games[0])
+
+    def explore(self, seeds: Sequence[int]) -> None:
+        """Seed the random actions of each collecting environment."""
+        self._collector.explore(self.trained.config.online.epsilon, seeds)
+
+    def _reset_collect(self, data_id: list[int] | None = None, **_: Any) -> None:
+        self._collector.reset(data_id)
+
+    def _forward_collect(self, data: Tensor, *_: Any, ready_env_id: Any, **__: Any) -> Decisions:
+        return _decide(self._collector, data, ready_env_id)
+
+    def _by_segment(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("the mhwa policy collects with LightZero's MuZeroCollector")
+
+    _process_transition = _get_train_sample = _by_segment
+
+
+def _decide(agent: Agent, frames: Tensor, envs: Iterable[int]) -> Decisions:
+    """Evaluators cast frames (N, 1, 84, 84) to floats and leave their values as they are.
+
+    LightZero's workers store search statistics, which MHWA does not learn from.
+    """
+    envs = list(envs)  # In the order of the rows, even where it is a set.
+    actions = agent.act(frames[:, 0].to(torch.uint8).cpu().numpy(), envs).tolist()
+    unused = {
+        "searched_value": 0.0,
+        "predicted_value": 0.0,
+        "visit_count_distributions": [1],
+        "visit_count_distribution_entropy": 0.0,
+    }
+    return {env: {"action": action, **unused} for env, action in zip(envs, actions, strict=True)}
 
 
 POLICY_REGISTRY.register("mhwa", MhwaPolicy)

@@ -10,7 +10,9 @@ from lzero_mhwa.config import Config
 from lzero_mhwa.files import FolderInUseError, folder_lock, refuse_foreign_files
 from lzero_mhwa.lightzero.configs import ding_configs
 from lzero_mhwa.lightzero.entry import train_mhwa
-from lzero_mhwa.preparation import open_datasets, prepare_sources, resolve_inputs
+from lzero_mhwa.preparation.datasets import open_datasets
+from lzero_mhwa.preparation.inputs import resolve_inputs
+from lzero_mhwa.preparation.tokens import prepare_sources
 from lzero_mhwa.progress import note
 from lzero_mhwa.run import RunFolder
 
@@ -72,6 +74,8 @@ def _with_shared_inputs(config: Config, folder: Path) -> Config:
     paths = [str(part.path) for parts in open_datasets(config, shared).values() for part in parts]
     return replace(
         config,
-        data=replace(data, paths=paths, token_cache=data.token_cache or str(shared.tokens)),
+        data=replace(
+            data, paths=paths, limit=0, token_cache=data.token_cache or str(shared.tokens)
+        ),
         tokenizer=replace(config.tokenizer, path=str(shared.tokenizer_file)),
     )

@@ -1,71 +1,91 @@
-"""Offline training on DI-engine's `BaseLearner`."""
+"""Updates on DI-engine's `BaseLearner`, with curves and checkpoints."""
 
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
+from typing import Any
 
 from easydict import EasyDict
 
 from lzero_mhwa.checkpoint import load_checkpoint, run_checkpointed, save_checkpoint
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.learning.curves import Curves
-from lzero_mhwa.lightzero.upstream import (
-    BaseLearner,
-    SummaryWriter,
-    create_dataset,
-    create_policy,
-    experiment_name,
-)
-from lzero_mhwa.progress import note, progress_bar
+from lzero_mhwa.lightzero.playing import scratch_logs
+from lzero_mhwa.lightzero.upstream import BaseLearner, SummaryWriter, experiment_name
+from lzero_mhwa.progress import Bar, note, progress_bar
+from lzero_mhwa.ranks import Ranks
 from lzero_mhwa.run import RunFolder
 
 
-def train(cfg: EasyDict, run: RunFolder) -> None:
-    """Go on from the run's last checkpoint to the last update, and export the model."""
-    dataset = create_dataset(cfg)
-    policy = create_policy(cfg.policy, enable_field=["learn"])
-    settings, tokenizer = policy.trained.config.train, policy.trained.tokenizer.fingerprint()
+class Training:
+    """Get one from `resumed_training`. `updates` is how many have been made."""
 
-    curves, done = Curves(), 0
+    def __init__(
+        self, policy: Any, run: RunFolder, learner: Any, curves: Curves, bar: Bar, writer: Any
+    ) -> None:
+        self.policy, self.writer, self.status = policy, writer, ""
+        self._run, self._learner, self._curves, self._bar = run, learner, curves, bar
+        self._settings = policy.trained.config.train
+
+    @property
+    def updates(self) -> int:
+        return int(self._learner.train_iter)
+
+    def advance(self, until: int, batch: Callable[[int], Any]) -> None:
+        """Train on `batch(update)` up to update `until`, and leave a checkpoint there."""
+        run_checkpointed(
+            range(self.updates, until),
+            lambda update: self._take_step(batch(update)),
+            self._save,
+            self._settings.checkpoint_seconds,
+        )
+
+    def _take_step(self, batch: Any) -> None:
+        (metrics,) = self._learner.train(batch)
+        self._curves.add(metrics)
+        if self.updates % self._settings.log_every == 0 or self.updates == self._settings.updates:
+            for name, value in self._curves.close_point(self.updates).items():
+                self.writer.add_scalar(
+                    name if "/" in name else f"train/{name}", value, self.updates
+                )
+        self._bar.update(self.updates, f"loss {metrics['total']:.2f}{self.status}")
+
+    def _save(self) -> None:
+        if not all(weight.isfinite().all() for weight in self.policy.trained.model.parameters()):
+            raise MhwaError("the weights are no longer finite; the last good checkpoint is kept")
+        self.writer.flush()
+        state = {**self.policy.learn_mode.state_dict(), "curves": asdict(self._curves)}
+        save_checkpoint(self._run.checkpoint(self.updates), state)
+        self._run.drop_old_checkpoints()
+
+
+@contextmanager
+def resumed_training(cfg: EasyDict, policy: Any, run: RunFolder) -> Iterator[Training]:
+    """Go on from the run's last checkpoint, and export the model when the block has finished."""
+    curves, done, ranks = Curves(), 0, Ranks.current()
     if checkpoints := run.checkpoints():
         state = load_checkpoint(checkpoints[-1])
-        if state["tokenizer"] != tokenizer:
-            raise MhwaError(f"{checkpoints[-1]} was trained with another tokenizer than the run's")
         policy.learn_mode.load_state_dict(state)
         curves, done = Curves(**state["curves"]), state["updates"]
         del state
         note(f"Resuming from update {done}")
-
-    # The stock hooks write checkpoints in place and tables to the terminal, so they stay off.
-    learner_config = EasyDict({**cfg.policy.learn.learner, "hook": {}})
-    # Purging hides the points that a killed run logged after its last checkpoint.
-    writer = SummaryWriter(str(run.tensorboard.resolve()), purge_step=done + 1, flush_secs=10)
-    learner = BaseLearner(
-        learner_config, policy.learn_mode, writer, (0, 1), experiment_name(run.path)
-    )
-    learner.last_iter.update(done)
-
-    def take_step(update: int) -> None:
-        (metrics,) = learner.train(dataset.batch(update))
-        curves.add(metrics)
-        if learner.train_iter % settings.log_every == 0 or learner.train_iter == settings.updates:
-            for name, value in curves.close_point(learner.train_iter).items():
-                writer.add_scalar(
-                    name if "/" in name else f"train/{name}", value, learner.train_iter
-                )
-        bar.update(learner.train_iter, f"loss {metrics['total']:.2f}")
-
-    def save() -> None:
-        if not all(weight.isfinite().all() for weight in policy.trained.model.parameters()):
-            raise MhwaError("the weights are no longer finite; the last good checkpoint is kept")
-        writer.flush()
-        state = {**policy.learn_mode.state_dict(), "curves": asdict(curves), "tokenizer": tokenizer}
-        save_checkpoint(run.checkpoint(learner.train_iter), state)
-        run.drop_old_checkpoints()
-
-    title = f"Train ({policy.trained.hardware})"
-    with closing(learner), progress_bar(title, settings.updates, done) as bar:
-        run_checkpointed(
-            range(done, settings.updates), take_step, save, settings.checkpoint_seconds
-        )
-    run.write(run.curves_file, {"points": curves.points})
-    policy.trained.save(run)
+    with ExitStack() as cleanup:
+        if ranks.leads:
+            # Purging hides the points that a killed run logged after its last checkpoint.
+            writer = SummaryWriter(
+                str(run.tensorboard.resolve()), purge_step=done + 1, flush_secs=10
+            )
+            logs = {"tb_logger": writer, "exp_name": experiment_name(run.path)}
+        else:
+            logs = cleanup.enter_context(scratch_logs())
+        # The stock hooks write checkpoints in place and tables to the terminal, and reduce across
+        # ranks through CUDA. So they stay off, and the learner is told that it is alone.
+        config = EasyDict({**cfg.policy.learn.learner, "hook": {}})
+        learner = BaseLearner(config, policy.learn_mode, dist_info=(0, 1), **logs)
+        cleanup.enter_context(closing(learner)).last_iter.update(done)
+        title = f"Train ({policy.trained.hardware}{f', {ranks.size} ranks' * (ranks.size > 1)})"
+        bar = cleanup.enter_context(progress_bar(title, policy.trained.config.train.updates, done))
+        yield Training(policy, run, learner, curves, bar, logs["tb_logger"])
+    if ranks.leads:
+        run.write(run.curves_file, {"points": curves.points})
+        policy.trained.save(run)

@@ -16,7 +16,7 @@ def quiet_logs() -> Iterator[None]:
         with quiet_root_logger():
             yield
     finally:
-        for name in "learner_logger", "evaluator_logger":
+        for name in "learner_logger", "evaluator_logger", "collector_logger":
             logger = logging.getLogger(name)
             for handler in list(logger.handlers):  # Or the next run would write to this one's.
                 logger.removeHandler(handler)

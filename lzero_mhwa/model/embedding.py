@@ -19,7 +19,10 @@ def describe_codes(code_vectors: Tensor) -> Tensor:
     centred = code_vectors.double() - code_vectors.double().mean(0)
     axes = torch.linalg.svd(centred, full_matrices=False).Vh[:CODE_FEATURES]
     features = F.pad(centred @ axes.T, (0, CODE_FEATURES - len(axes)))
-    features = features / features.square().mean().sqrt().clamp(min=1e-12)
+    return with_half_norms(features / features.square().mean().sqrt().clamp(min=1e-12))
+
+
+def with_half_norms(features: Tensor) -> Tensor:
     return torch.cat([features, -0.5 * features.square().sum(1, keepdim=True)], 1).float()
 
 

@@ -68,11 +68,11 @@ class Experts(nn.Module):
 
 
 def expert_load(routing: Routing, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """Each expert's share of the choices, and its mean gate probability; both (E,).
+    """Each expert's tokens, and its sum of gate probabilities; both (E,), summing to the tokens.
 
     `counted` has the shape of the tokens and is false at padding.
     """
-    weights = counted.flatten() / counted.sum()  # (N,)
+    weights = counted.flatten()  # (N,)
     logits = routing.logits.flatten(0, -2)  # (N, E)
     chosen = routing.chosen.flatten(0, -2)
     choices = torch.zeros_like(logits).scatter_(1, chosen, 1 / chosen.shape[1])

@@ -37,6 +37,14 @@ class Tokenizer(nn.Module, ABC):
     def fit(self, games: Sequence[Clips], seed: int, job: "FitJob") -> None:
         """Learn from each game's clips."""
 
+    def adapt(self, games: Sequence[Clips], seed: int, job: "FitJob") -> None:
+        """Change a fitted tokenizer to suit other games."""
+        self.fit(games, seed, job)
+
+    @abstractmethod
+    def ancestors(self, original: "Tokenizer") -> Tensor:
+        """For each code (V,), the one that it is most like before `adapt`."""
+
     @abstractmethod
     def _encode(self, frames: Tensor) -> Tensor: ...
 

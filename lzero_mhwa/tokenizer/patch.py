@@ -61,6 +61,9 @@ class PatchTokenizer(Tokenizer):
     def code_vectors(self) -> Tensor:
         return self.centres
 
+    def ancestors(self, original: Tokenizer) -> Tensor:
+        return _nearest(self.centres, original.code_vectors.to(self.centres.device))[0].cpu()
+
     def _encode(self, frames: Tensor) -> Tensor:
         # Most patches equal the one in the row above, and then take its token without a search.
         patches = _to_patches(frames)

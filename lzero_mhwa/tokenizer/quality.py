@@ -6,6 +6,15 @@ import numpy as np
 
 from lzero_mhwa.tokenizer.base import Clips, Tokenizer
 
+_TOLERATED_ERROR = 0.25  # On changed pixels, as a share of copy-last-frame's.
+_CLIPS_JUDGED = 8
+
+
+def loses_motion(tokenizer: Tokenizer, clips: Clips) -> bool:
+    quality = reconstruction_quality(tokenizer, clips[:: -(-len(clips) // _CLIPS_JUDGED)])
+    error, copy = quality["changed_pixel_rmse"], quality["copy_last_frame_changed_pixel_rmse"]
+    return bool(error and copy and error > _TOLERATED_ERROR * copy)
+
 
 def reconstruction_quality(tokenizer: Tokenizer, clips: Clips) -> dict[str, float | None]:
     """Errors in gray levels (0 to 255). PSNR is None if the reconstruction is exact.

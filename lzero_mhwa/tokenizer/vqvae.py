@@ -1,5 +1,6 @@
 """The paper's convolutional VQ-VAE, and its training."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from lzero_mhwa.constants import TOKEN_GRID
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.hardware import Hardware
 from lzero_mhwa.progress import progress_bar
+from lzero_mhwa.ranks import Ranks
 from lzero_mhwa.seeding import derive_seed
 from lzero_mhwa.tokenizer.base import Clips, FitJob, Tokenizer
 from lzero_mhwa.tokenizer.conv_layers import Decoder, Encoder
@@ -69,7 +71,15 @@ class VqVae(Tokenizer):
         return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
     def fit(self, games: Sequence[Clips], seed: int, job: FitJob) -> None:
-        trainer = VqVaeTrainer(self, games, seed, job.hardware)
+        self._train(VqVaeTrainer(self, games, seed, job.hardware), job)
+
+    def adapt(self, games: Sequence[Clips], seed: int, job: FitJob) -> None:
+        self._train(VqVaeTrainer(self, games, seed, job.hardware, codes_fitted=True), job)
+
+    def ancestors(self, original: Tokenizer) -> Tensor:
+        return torch.arange(self.config.vocabulary)  # Codes move with the encoder.
+
+    def _train(self, trainer: "VqVaeTrainer", job: FitJob) -> None:
         if job.checkpoint.exists():
             trainer.load_state_dict(load_checkpoint(job.checkpoint))
         with progress_bar("Fit tokenizer", self.config.updates, trainer.updates) as bar:
@@ -88,7 +98,14 @@ class VqVaeTrainer:
     it, and is what makes a ball of four pixels worth a code.
     """
 
-    def __init__(self, model: VqVae, games: Sequence[Clips], seed: int, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        model: VqVae,
+        games: Sequence[Clips],
+        seed: int,
+        hardware: Hardware,
+        codes_fitted: bool = False,
+    ) -> None:
         self.updates = 0
         self._model = model
         self._games = games
@@ -97,40 +114,42 @@ class VqVaeTrainer:
         self._optimizer = torch.optim.Adam(
             model.parameters(), model.config.learning_rate, fused=True
         )
-        self._used = torch.zeros(model.config.vocabulary, dtype=torch.bool, device=hardware.device)
+        self._used = torch.full((model.config.vocabulary,), codes_fitted, device=hardware.device)
+        self._ranks = Ranks.current()
 
     def update(self) -> float:
         model, config = self._model, self._model.config
         generator = np.random.default_rng(derive_seed(self._seed, "tokenizer", self.updates))
         previous, frames = self._sample_pairs(generator).to(self._hardware.device)
+        ranks, changed = self._ranks, frames != previous
+        rows, changed_pixels = ranks.rows(config.batch_size), changed.sum().clamp(min=1)
+        frames, changed = frames[rows], changed[rows]
         with self._hardware.autocast():
             latents = model.latents(frames)
         # Not near the end, when the decoder would have no time to learn the new codes.
         if self.updates % config.revive_every == 0 and self.updates <= 0.8 * config.updates:
-            self._revive_unused_codes(latents.detach(), generator)
+            self._revive_unused_codes(ranks.gather(latents.detach(), config.batch_size), generator)
         tokens = model.nearest_codes(latents)
-        self._used[tokens] = True
+        self._used[ranks.gather(tokens, config.batch_size)] = True
         quantized = model.embedding(tokens)
         with self._hardware.autocast():
             images = model.render(latents + (quantized - latents).detach())
         error = (images - _to_unit_range(frames)).abs()[:, 0]
-        changed = frames != previous
-        loss = (
-            error.mean()
-            + config.motion_weight * (error.square() * changed).sum() / changed.sum().clamp(min=1)
-            # With both weights 1, the codebook and commitment terms have this term's gradient.
-            + F.mse_loss(quantized, latents)
-        )
-        if not loss.isfinite():
+        # With both weights 1, the codebook and commitment terms have the second term's gradient.
+        loss = (error.mean() + F.mse_loss(quantized, latents)) * (len(frames) / config.batch_size)
+        loss = loss + config.motion_weight * (error.square() * changed).sum() / changed_pixels
+        total = float(ranks.sum(loss.detach()))
+        if not math.isfinite(total):
             raise MhwaError(f"the tokenizer's loss is not finite at step {self.updates + 1}")
         self._optimizer.zero_grad()
         loss.backward()
+        ranks.sum_gradients(list(model.parameters()))
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in self._optimizer.param_groups:
             group["lr"] = config.learning_rate * min(1, 3 * (1 - self.updates / config.updates))
         self._optimizer.step()
         self.updates += 1
-        return float(loss.detach())
+        return total
 
     def _sample_pairs(self, generator: np.random.Generator) -> Tensor:
         """Frames and the ones before them, as (2, B, 84, 84)."""

@@ -1,0 +1,1 @@
+"""The stages before training: episodes, then a tokenizer, then tokens."""
