@@ -40,6 +40,7 @@ class DataConfig:
         "`none` refuses a game without data.",
         choices=("auto", "scripted", "random", "none"),
     )
+    epsilon: float = setting(0.01, "Share of random actions when an agent records.", within=_SHARE)
     limit: int = setting(
         0,
         "Use only this many steps of each game, from its last episodes; 0 is all.",
@@ -105,7 +106,7 @@ class BackboneConfig:
 
 @dataclass
 class ModelConfig(BackboneConfig):
-    context_frames: int = setting(8, "Frames in a sequence.", within=(2, 64))
+    context_frames: int = setting(8, "Frames in a sequence.", within=(2, 1100))
     critic_width: int = setting(768, "Hidden width of a critic head.", within=_WIDTH)
     critic_heads: int = setting(1, "Critic heads; Q is their mean.", within=(1, 16))
     critic_dropout: float = setting(0.01, "Dropout in the critic.", within=(0, 0.9))
@@ -140,6 +141,11 @@ class LossConfig:
     )
     cql_weight: float = setting(0.1, "Weight of the conservative penalty.", within=_WEIGHT)
     cql_temperature: float = setting(1.0, "The penalty is taken on Q / this.", within=(1e-4, 1000))
+    advantage_scale: float = setting(
+        0.0,
+        "Weigh each step's penalty by exp(its advantage / this); 0 weighs all alike.",
+        within=_WEIGHT,
+    )
     discount: float = setting(0.99, "Discount per step.", within=_SHARE)
     td_steps: int = setting(1, "Rewards summed before bootstrapping.", within=(1, 1000))
     bootstrap_pass: bool = setting(
@@ -187,7 +193,7 @@ class EvalConfig:
 @dataclass
 class PlanConfig:
     history: int = setting(
-        0, "Frames that the model sees when acting; 0 is as many as Q learnt on.", within=(0, 64)
+        0, "Frames that the model sees when acting; 0 is as many as Q learnt on.", within=(0, 1100)
     )
     beam_width: int = setting(
         2, "Beam: actions tried at a node, and paths kept; 0 is each game's own.", within=(0, 18)
@@ -234,8 +240,35 @@ class OnlineConfig:
 
 
 @dataclass
+class UniZeroConfig:
+    task: str = setting(
+        "atari",
+        "What to learn; `atari` plays `games`.",
+        choices=("atari", "cartpole", "visual_match", "other"),
+    )
+    env: str = setting("", "For `other`: the config of a LightZero environment, as JSON.")
+    memory_length: int = setting(60, "VisualMatch: steps between cue and doors.", within=(0, 1000))
+    image_size: int = setting(64, "Atari: side of the image (64, 84 or 96).", within=(64, 96))
+    gray: bool = setting(False, "Atari: gray images instead of RGB.")
+    norm: str = setting("bn", "The encoder's normalisation.", choices=("bn", "ln"))
+    group_size: int = setting(8, "Numbers in a SimNorm group.", within=(2, 1024))
+    support: int = setting(50, "Values and rewards have bins from -this to this.", within=(1, 1000))
+    whole_episodes: bool = setting(False, "Train on windows that start where episodes do.")
+    latent_weight: float = setting(10.0, "Weight of the next-latent loss.", within=_WEIGHT)
+    value_weight: float = setting(0.5, "Weight of the value loss.", within=_WEIGHT)
+    entropy_weight: float = setting(1e-4, "Bonus for the policy's entropy.", within=_WEIGHT)
+    target_rate: float = setting(0.05, "How far the target follows in an update.", within=_SHARE)
+    noise_weight: float = setting(0.25, "Share of noise in the collector's prior.", within=_SHARE)
+    noise_alpha: float = setting(0.3, "That noise's Dirichlet parameter.", within=(1e-3, 1000))
+    temperature: float = setting(
+        0.25, "The collector draws by visits^(1 / this).", within=(0.01, 1000)
+    )
+
+
+@dataclass
 class Config:
     preset: str = setting("mhwa-77m", "The presets that these settings started from.", free=True)
+    algorithm: str = setting("mhwa", "Which policy.", choices=("mhwa", "unizero_mhwa"))
     seed: int = setting(0, "Seed of recording, training and evaluation.", within=(0, 2**32 - 1))
     games: list[str] = setting([], "Games to train on. Empty: those of the data, or Boxing.")
     device: str = setting(
@@ -254,6 +287,17 @@ class Config:
     plan: PlanConfig = field(default_factory=PlanConfig)
     finetune: FinetuneConfig = field(default_factory=FinetuneConfig)
     online: OnlineConfig = field(default_factory=OnlineConfig)
+    unizero: UniZeroConfig = field(default_factory=UniZeroConfig)
+
+    @property
+    def plays_atari(self) -> bool:
+        return self.algorithm == "mhwa" or self.unizero.task == "atari"
+
+    @property
+    def tasks(self) -> list[str]:
+        """The names under which results are stored."""
+        names = {"cartpole": "CartPole", "visual_match": "VisualMatch", "other": "Task"}
+        return self.games if self.plays_atari else [names[self.unizero.task]]
 
     @property
     def acting_frames(self) -> int:

@@ -3,11 +3,12 @@
 import csv
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from lzero_mhwa.constants import CONFIGS
-from lzero_mhwa.errors import unknown_name
+from lzero_mhwa.errors import MhwaError, unknown_name
 
 _GYM_DECORATION = re.compile(r"^ale/|(noframeskip|deterministic)?-v\d+$")
 
@@ -58,6 +59,21 @@ def hash_frame(pixels: bytes) -> str:
 def games_by_first_frame() -> dict[str, Game]:
     games = all_games().values()
     return {digest: game for game in games for digest in (game.first_frame, game.old_first_frame)}
+
+
+def reference_for(task: str) -> Game:
+    """The table's entry for a name in results. A task that is not Atari has no reference scores."""
+    return all_games().get(task.lower(), Game(task, "", None, None, "", False, "", ""))
+
+
+def choose_game(games: Sequence[str], name: str | None) -> str:
+    """Resolve the name of one of a model's games; it may be left out if there is one."""
+    if name is None and len(games) > 1:
+        raise MhwaError(f"this model plays {', '.join(games)}; name one of them")
+    game = games[0] if name is None else name if name in games else find_game(name).name
+    if game not in games:
+        raise MhwaError(f"this model was not trained on {game}; it plays {', '.join(games)}")
+    return game
 
 
 def find_game(name: str) -> Game:

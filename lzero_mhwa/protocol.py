@@ -19,6 +19,8 @@ class Protocol:
     @classmethod
     def of(cls, config: Config) -> "Protocol":
         env, usual = config.env, EnvConfig()
+        if not config.plays_atari:
+            return cls("native", replace(env, sticky_actions=0.0))
         if config.eval.protocol == "sticky":
             return cls(_name_for(env.sticky_actions), env)
         steps = env.max_episode_steps
@@ -42,6 +44,8 @@ class Protocol:
         }
 
     def __str__(self) -> str:
+        if self.name == "native":
+            return f"the task's own rules, up to {self.env.max_episode_steps:,} steps"
         epsilon = f", epsilon {self.epsilon:g}" if self.epsilon else ""
         return (
             f"{self.name} protocol: sticky actions {self.env.sticky_actions:g}{epsilon}, "

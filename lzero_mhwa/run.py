@@ -22,7 +22,7 @@ _CHECKPOINTS_KEPT = 2
 
 
 def default_run_dir(config: Config) -> Path:
-    games = "-".join(config.games) if len(config.games) <= 4 else f"{len(config.games)}-games"
+    games = "-".join(config.tasks) if len(config.games) <= 4 else f"{len(config.games)}-games"
     return Path("runs", f"{games}-{config.preset}-seed{config.seed}")
 
 
@@ -41,6 +41,7 @@ class RunFolder:
         self.report_file = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.online_dataset = self.path / "online"
+        self.online_history = self.path / "evaluation" / "online.json"
         self.tokens = self.path / "tokens"
 
     def recorded_dataset(self, game: str) -> Path:
@@ -57,6 +58,9 @@ class RunFolder:
 
     def score_file(self, game: str) -> Path:
         return self.path / "evaluation" / f"{game}.json"
+
+    def insight_file(self, game: str) -> Path:
+        return self.path / "evaluation" / f"{game}-insight.json"
 
     def picture(self, game: str, subject: str) -> Path:
         return self.path / "evaluation" / f"{game}-{subject}.webp"
@@ -108,3 +112,12 @@ class RunFolder:
 
     def unfinished(self, missing: Path) -> MhwaError:
         return MhwaError(f"{self.path} has no {missing.name} yet; rerun its training command")
+
+
+def run_holding(path: Path) -> RunFolder | None:
+    """The run that a folder is, or that a file is the model or a checkpoint of."""
+    if not path.is_file():
+        return RunFolder(path)
+    runs = (RunFolder(folder) for folder in path.resolve().parents[:2])
+    ours = path.suffix in (".safetensors", ".pt")
+    return next((run for run in runs if ours and run.config_file.exists()), None)

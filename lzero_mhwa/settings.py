@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from lzero_mhwa.config import Config, PlanConfig
-from lzero_mhwa.constants import CONFIGS
+from lzero_mhwa.constants import CONFIGS, DOOR_STEPS
 from lzero_mhwa.errors import MhwaError, unknown_name
 from lzero_mhwa.games import find_game
 
@@ -220,7 +220,8 @@ def _checked(config: Config) -> Config:
     """Spell names one way, and refuse settings that contradict each other."""
     config.games = list(dict.fromkeys(find_game(name).name for name in config.games))
     model, loss = config.model, config.loss
-    rules = [
+    rules = _latent_rules(config) if config.algorithm == "unizero_mhwa" else []
+    rules += [
         (model.width % model.heads == 0, "model.width must be a multiple of model.heads"),
         (
             not model.experts or model.chosen_experts <= model.experts,
@@ -246,3 +247,26 @@ def _checked(config: Config) -> Config:
         if not holds:
             raise MhwaError(message)
     return config
+
+
+def _latent_rules(config: Config) -> list[tuple[bool, str]]:
+    model, plan, latent = config.model, config.plan, config.unizero
+    if latent.task == "visual_match" and latent.whole_episodes:  # The cue must stay in sight.
+        plan.history = 1 + latent.memory_length + DOOR_STEPS
+        model.context_frames = plan.history + plan.max_depth
+    return [
+        (config.online.steps > 0, "unizero_mhwa learns online, so online.steps cannot be 0"),
+        (config.eval.planner == "mcts", "unizero_mhwa has no planner but mcts"),
+        (config.plays_atari or not config.games, f"unizero.task={latent.task} takes no games"),
+        (not config.data.paths, "unizero_mhwa takes no datasets"),
+        (config.train.batch_size > len(config.tasks), "train.batch_size must exceed the games"),
+        (
+            model.width % latent.group_size == 0,
+            "model.width must be a multiple of unizero.group_size",
+        ),
+        (latent.image_size in (64, 84, 96), "unizero.image_size must be 64, 84 or 96"),
+        (
+            0 < plan.history <= model.context_frames - plan.max_depth,
+            "plan.history must be from 1 to model.context_frames - plan.max_depth",
+        ),
+    ]

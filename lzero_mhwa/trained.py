@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
 
 from lzero_mhwa.checkpoint import load_tensors
 from lzero_mhwa.config import Config
 from lzero_mhwa.errors import MhwaError
-from lzero_mhwa.games import find_game
+from lzero_mhwa.games import choose_game
 from lzero_mhwa.hardware import Hardware
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.run import RunFolder
@@ -15,6 +18,21 @@ from lzero_mhwa.settings import config_from_dict, with_play_settings
 from lzero_mhwa.tokenizer.base import Tokenizer
 from lzero_mhwa.tokenizer.storage import load_tokenizer
 from lzero_mhwa.weights import load_weights, save_weights
+
+
+def read_model_file(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights in a `model.safetensors` or a checkpoint, ours or DI-engine's, and the rest."""
+    if path.suffix == ".safetensors":
+        return load_weights(path, kind)
+    state = load_tensors(path)
+    return state.get("model", {}), state
+
+
+def fill_weights(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise MhwaError(f"{path} holds a model with other settings or games") from error
 
 
 @dataclass(frozen=True)
@@ -26,14 +44,7 @@ class Trained:
     roms: Mapping[str, str | None] = field(default_factory=dict)  # The md5 behind each game's data.
 
     def find_game(self, name: str | None) -> str:
-        """Resolve the name of one of the model's games; it may be left out if there is one."""
-        games = self.model.games
-        if name is None and len(games) > 1:
-            raise MhwaError(f"this model plays {', '.join(games)}; name one of them")
-        game = games[0] if name is None else find_game(name).name
-        if game not in games:
-            raise MhwaError(f"this model was not trained on {game}; it plays {', '.join(games)}")
-        return game
+        return choose_game(self.model.games, name)
 
     def save(self, run: RunFolder) -> None:
         # Only what shaped the weights: paths would leak into a file that people share.
@@ -47,23 +58,17 @@ class Trained:
         save_weights(run.model_file, "model", self.model.state_dict(), header)
 
     def load_weights(self, path: Path) -> None:
-        """Take the weights of a `model.safetensors` or a checkpoint, ours or DI-engine's."""
-        if path.suffix == ".safetensors":
-            tensors, header = load_weights(path, "model")
-        else:
-            header = load_tensors(path)
-            tensors = header.get("model", {})
+        tensors, header = read_model_file(path, "model")
         if header.get("tokenizer") != self.tokenizer.fingerprint():
             raise MhwaError(f"{path} was trained with another tokenizer than the run's")
-        try:
-            self.model.load_state_dict(tensors)
-        except RuntimeError as error:
-            raise MhwaError(f"{path} holds a model with other settings or games") from error
+        fill_weights(self.model, tensors, path)
 
     @classmethod
     def load(cls, run: RunFolder, overrides: Sequence[str] = ()) -> "Trained":
         """`overrides` may change how the model plays, and not what it is."""
         config = run.config()
+        if config.algorithm != "mhwa":
+            raise MhwaError(f"{run.path} is a {config.algorithm} run, and this needs an MHWA model")
         if not run.model_file.exists():
             raise run.unfinished(run.model_file)
         tensors, header = load_weights(run.model_file, "model")

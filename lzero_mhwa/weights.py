@@ -1,5 +1,6 @@
 """Weights on disk: safetensors files that carry a format version and their own settings."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,11 @@ def save_weights(
     text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **header})
     contiguous = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_bytes(path, save(contiguous, {_HEADER_KEY: text}))
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def load_weights(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

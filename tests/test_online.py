@@ -15,7 +15,7 @@ from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.finetuning.recipe import finetune_config
 from lzero_mhwa.lightzero import bus
 from lzero_mhwa.lightzero.buffer import EpisodeBuffer
-from lzero_mhwa.lightzero.online import Replay
+from lzero_mhwa.lightzero.replay import MixedReplay
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.seeding import derive_seed
 from lzero_mhwa.tokenizer.storage import load_tokenizer
@@ -58,8 +58,8 @@ def test_the_buffer_serves_the_newest_episodes_and_never_crosses_an_end(episodes
 
 
 def test_windows_equal_what_the_emulator_produced(tmp_path, monkeypatch):
-    batches, batch = [], Replay.batch
-    monkeypatch.setattr(Replay, "batch", lambda *a: batches.append(batch(*a)) or batches[-1])
+    batches, batch = [], MixedReplay.batch
+    monkeypatch.setattr(MixedReplay, "batch", lambda *a: batches.append(batch(*a)) or batches[-1])
     # Random Breakout lasts 125 to 300 steps, so some episodes end and some time out.
     settings = ["games=Breakout", "data.steps=200", "env.max_episode_steps=170", "online.epsilon=1"]
     online = ["steps=1300", "envs=3", "capacity=600", "offline_share=0.25", "evaluations=0"]
@@ -114,8 +114,12 @@ def test_a_killed_run_resumes_with_its_buffer_and_ends_the_same(run, tmp_path):
     ]
     config = finetune_config(RunFolder(run), "Boxing", [], True, overrides=[*ONLINE, *settings])
     results = run_job(config, tmp_path / "whole")
-    assert results["online"]["episode_steps"] == [30] * 6
-    assert [check["update"] for check in results["online"]["checks"]] == [0, 9, 12]
+    assert results["games"]["Boxing"]["online"]["episode_steps"] == [30] * 6
+    assert [check["update"] for check in results["games"]["Boxing"]["online"]["checks"]] == [
+        0,
+        9,
+        12,
+    ]
     assert not (tmp_path / "whole" / "tokens").exists()  # It reads those of the run it came from.
 
     folder = tmp_path / "killed"
@@ -150,7 +154,7 @@ def test_the_parallel_pipeline_stays_private_reports_a_death_and_loses_nothing(r
     assert all(path.read_bytes() == content for path, content in stored.items())
     collected = Dataset.open(tmp_path / "online")
     assert len({episode.sha256 for episode in collected.summaries}) == len(collected) == 30
-    assert results_of(tmp_path)["online"]["checks"][-1]["update"] == 12
+    assert results_of(tmp_path)["games"]["Boxing"]["online"]["checks"][-1]["update"] == 12
 
 
 class LossyNode:

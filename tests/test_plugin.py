@@ -10,9 +10,10 @@ from lzero_mhwa.config import EnvConfig
 from lzero_mhwa.data.episodes import Dataset
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.lightzero import upstream
-from lzero_mhwa.lightzero.configs import ding_configs
+from lzero_mhwa.lightzero.agents import as_player
+from lzero_mhwa.lightzero.configs import compiled_config, ding_configs
 from lzero_mhwa.lightzero.entry import eval_mhwa, train_mhwa
-from lzero_mhwa.lightzero.evaluation import compiled_config, evaluate_game
+from lzero_mhwa.lightzero.evaluation import evaluate
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.seeding import derive_seed
 from lzero_mhwa.settings import load_config
@@ -103,5 +104,5 @@ def test_the_evaluator_scores_what_a_plain_loop_scores(run):
             frame, reward, *_ = emulator.step(agent.act(frame))
             total += reward
         returns.append(total)
-    assert evaluate_game(trained, folder, "Boxing")["returns"] == returns
+    assert evaluate(as_player(trained, folder), "Boxing", trained.config)["returns"] == returns
     assert len(set(returns)) > 1

@@ -14,6 +14,9 @@ _AGENT, _OTHER, _FLOOR = "#1f6fb2", "#8a8f98", "#d08a1d"
 _CURVES = {
     "total": "Total loss",
     "token": "Next token",
+    "latent": "Next latent",
+    "policy": "Policy",
+    "value": "Value",
     "skip_step": "Skip step (Manager)",
     "reward": "Reward",
     "td": "Critic: C51",
@@ -107,16 +110,43 @@ def drift_chart(drift: Mapping[str, Any]) -> bytes:
     return _svg(figure)
 
 
-def online_chart(history: Mapping[str, Any]) -> bytes:
-    figure, (panel,) = _panels(1, 2.6)
-    steps, checks = np.cumsum(history["episode_steps"]), history["checks"]
-    panel.plot(steps, history["episode_returns"], ".", color=_OTHER, label="Collected episodes")
-    means = [np.mean(check["returns"]) for check in checks]
-    panel.plot([check["steps"] for check in checks], means, "o-", color=_AGENT, label="Checks")
-    panel.set_xlabel("steps played", fontsize=9)
-    panel.set_title("Return", fontsize=10)
-    panel.legend(frameon=False, fontsize=8)
+def online_chart(games: Mapping[str, Any]) -> bytes | None:
+    histories = {game: result["online"] for game, result in games.items() if "online" in result}
+    if not histories:
+        return None
+    figure, panels = _panels(len(histories), 2.6)
+    for panel, (game, history) in zip(panels, histories.items(), strict=True):
+        steps, checks = np.cumsum(history["episode_steps"]), history["checks"]
+        # Runs of episodes are averaged, so that thousands of them stay a small picture.
+        runs = np.array_split(
+            np.column_stack([steps, history["episode_returns"]]), min(len(steps), 200)
+        )
+        panel.plot(*np.array([run.mean(0) for run in runs]).T, ".", color=_OTHER, label="Collected")
+        means = [np.mean(check["returns"]) for check in checks]
+        panel.plot([check["steps"] for check in checks], means, "o-", color=_AGENT, label="Checks")
+        panel.set_title(f"{game}: return", fontsize=10)
+    figure.supxlabel("steps played", fontsize=9)
+    panels[0].legend(frameon=False, fontsize=8)
     return _svg(figure)
+
+
+def insight_charts(insight: Mapping[str, Any]) -> list[bytes]:
+    """The attention maps; and the prior above the searched policy."""
+    maps, panels = _panels(len(insight["attention"]), 3.0)
+    for panel, (name, weights) in zip(panels, insight["attention"].items(), strict=True):
+        panel.imshow(np.sqrt(weights), cmap="Blues", vmin=0, vmax=1)
+        panel.set_title(name, fontsize=10)
+        panel.locator_params(integer=True)
+    policies, panels = _panels(2, 1.6, per_row=1)
+    policies.set_figwidth(10)
+    for panel, key, name in zip(panels, ("priors", "visits"), ("Prior", "Searched"), strict=True):
+        panel.imshow(
+            np.transpose(insight[key]), "Blues", aspect="auto", vmin=0, vmax=1, interpolation="none"
+        )
+        panel.set_ylabel(f"{name}: action", fontsize=9)
+        panel.locator_params(integer=True)
+    policies.supxlabel("step", fontsize=9)
+    return [_svg(maps), _svg(policies)]
 
 
 def profile_chart(section: Mapping[str, Any]) -> bytes | None:

@@ -13,7 +13,7 @@ from lzero_mhwa.analysis.aggregates import estimate
 from lzero_mhwa.analysis.methods import Method, Result, group_into_methods
 from lzero_mhwa.analysis.report import data_url, write_page
 from lzero_mhwa.constants import CONFIGS
-from lzero_mhwa.games import find_game
+from lzero_mhwa.games import reference_for
 
 _AGGREGATES = {
     "median": aggregates.median,
@@ -58,7 +58,7 @@ def _summarize(method: Method, thresholds: aggregates.Scores) -> dict[str, Any]:
         games[game] = {
             "runs": len(returns),
             "mean_return": estimate(aggregates.mean, [returns])._asdict(),
-            "human_normalized": find_game(game).human_normalized(float(returns.mean())),
+            "human_normalized": reference_for(game).human_normalized(float(returns.mean())),
             "drift": estimate(aggregates.mean, [drifts[game]])._asdict()
             if game in drifts
             else None,

@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from lzero_mhwa.config import Config
 from lzero_mhwa.constants import ACTION_COUNT
 from lzero_mhwa.data.windows import Windows
+from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.learning.losses import compute_losses, total_loss, window_length
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.model.moe import Experts
@@ -20,6 +21,8 @@ def _size(module: nn.Module) -> int:
 
 def count_cost(config: Config) -> dict[str, int | float]:
     """`parameters` includes the target critic, and leaves out the tokenizer."""
+    if config.algorithm != "mhwa":
+        raise MhwaError(f"FLOPs are counted for MHWA's presets only, not for {config.algorithm}")
     legal_actions = dict.fromkeys(config.games or [""], range(ACTION_COUNT))
     model = Mhwa(config.model, config.tokenizer.vocabulary, legal_actions)
     in_experts = sum(_size(module) for module in model.modules() if isinstance(module, Experts))

@@ -12,7 +12,7 @@ import numpy as np
 from lzero_mhwa.analysis import aggregates
 from lzero_mhwa.analysis.scores import describe_training
 from lzero_mhwa.errors import MhwaError, first_line
-from lzero_mhwa.games import find_game
+from lzero_mhwa.games import reference_for
 from lzero_mhwa.protocol import Protocol
 from lzero_mhwa.run import RunFolder
 
@@ -84,9 +84,10 @@ class Method:
 
     def normalized(self) -> dict[str, aggregates.Scores]:
         """Human-normalised scores of each run, for the games that have reference scores."""
-        known = [game for game in self.conditions if find_game(game).human_score is not None]
+        known = [game for game in self.conditions if reference_for(game).human_score is not None]
         return {
-            g: np.array([*map(find_game(g).human_normalized, self.mean_returns(g))]) for g in known
+            g: np.array([*map(reference_for(g).human_normalized, self.mean_returns(g))])
+            for g in known
         }
 
     def drift_ratios(self) -> dict[str, aggregates.Scores]:

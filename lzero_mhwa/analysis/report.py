@@ -28,7 +28,8 @@ def write_report(run: RunFolder) -> None:
     results, points = run.read(run.results_file), run.read(run.curves_file)["points"]
 
     def picture(game: str, subject: str) -> str:
-        return data_url(run.picture(game, subject).read_bytes(), "webp")
+        path = run.picture(game, subject)
+        return data_url(path.read_bytes(), "webp") if path.exists() else ""
 
     drifts = [
         {
@@ -46,16 +47,19 @@ def write_report(run: RunFolder) -> None:
         config=config,
         settings=config_to_yaml(config),
         results=results,
-        data=run.read(run.data_file)["games"],
+        data=run.read(run.data_file)["games"] if config.algorithm == "mhwa" else {},
         picture=picture,
         scores=tables.score_table(results),
         score_chart=data_url(charts.score_chart(results["games"])),
         curve_chart=data_url(charts.curve_chart(points)),
         expert_chart=data_url(charts.expert_chart(points)),
         routing_chart=data_url(charts.routing_chart([("", results["games"])])),
-        online_chart=data_url(charts.online_chart(results["online"]))
-        if "online" in results
-        else "",
+        online_chart=data_url(charts.online_chart(results["games"])),
+        insights={
+            game: [data_url(chart) for chart in charts.insight_charts(run.read(path)["insight"])]
+            for game in results["games"]
+            if (path := run.insight_file(game)).exists()
+        },
         reconstruction=tables.tokenizer_table(results),
         drifts=drifts,
     )

@@ -9,15 +9,22 @@ import numpy as np
 from scipy.stats import bootstrap
 
 from lzero_mhwa.config import Config
-from lzero_mhwa.data.episodes import Dataset
-from lzero_mhwa.games import find_game
+from lzero_mhwa.games import reference_for
 from lzero_mhwa.protocol import Protocol
-from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import differences
 
 _PACKAGES = ("lzero_mhwa", "torch", "numpy", "LightZero", "DI-engine", "ale-py")
 # Settings that do not tell one way of training from another, or that hold paths.
-_NOT_THE_METHOD = ("seed", "games", "env.", "eval.", "plan.", "tokenizer.path", "finetune.source")
+_NOT_THE_METHOD = (
+    "seed",
+    "games",
+    "env.",
+    "eval.",
+    "plan.",
+    "tokenizer.path",
+    "finetune.source",
+    "unizero.env",
+)
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
@@ -34,7 +41,7 @@ def game_result(
 ) -> dict[str, Any]:
     """`data` is the game's entry in `data.json`."""
     returns = outcomes["eval_episode_return"]
-    reference, mean = find_game(game), float(np.mean(returns))
+    reference, mean = reference_for(game), float(np.mean(returns))
     return {
         "returns": list(returns),
         "mean_return": mean,
@@ -57,7 +64,7 @@ def describe_training(config: Config) -> dict[str, Any]:
     settings = {name: new for name, (_, new) in changed if not name.startswith(_NOT_THE_METHOD)}
     if config.finetune.source:
         settings["finetuned"] = True
-    return {"seed": config.seed, "games": sorted(config.games), "settings": settings}
+    return {"seed": config.seed, "games": sorted(config.tasks), "settings": settings}
 
 
 def results_header(config: Config, trained_with: Config) -> dict[str, Any]:
@@ -75,13 +82,4 @@ def results_header(config: Config, trained_with: Config) -> dict[str, Any]:
         "protocol": protocol,
         "training": describe_training(trained_with),
         "versions": {package: version(package) for package in _PACKAGES},
-    }
-
-
-def online_history(run: RunFolder) -> dict[str, Any]:
-    collected = Dataset.open(run.online_dataset)
-    return {
-        "episode_steps": [episode.steps for episode in collected.summaries],
-        "episode_returns": collected.returns,
-        "checks": [run.read(path)["check"] for path in run.progress_checks()],
     }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lzero_mhwa.games import find_game
+from lzero_mhwa.games import reference_for
 from lzero_mhwa.protocol import Protocol
 
 _OTHER_ROM = " (not the data's ROM)"
@@ -21,7 +21,7 @@ def _number(value: float | None, digits: int = 1) -> str:
 
 def on_wrong_rom(game: str, result: Mapping[str, Any]) -> bool:
     """Whether the game was played on a ROM that differs in more than name from its data's."""
-    recorded_on, known = result.get("dataset_rom_md5"), find_game(game)
+    recorded_on, known = result.get("dataset_rom_md5"), reference_for(game)
     harmless = recorded_on == known.old_rom_md5 and not known.old_rom_differs
     return recorded_on not in (None, result.get("rom_md5")) and not harmless
 

@@ -27,22 +27,33 @@ def collect(
         ),
     ] = None,
     policy: Annotated[
-        str | None, typer.Option(help="scripted or random. [default: scripted where there is one]")
+        str | None,
+        typer.Option(
+            help="scripted, random, a run or a LightZero checkpoint. [default: a script if any]"
+        ),
     ] = None,
     seed: Seed = None,
 ) -> None:
     """Record a dataset in the emulator. Run it again to resume, or with more steps to extend."""
     from lzero_mhwa.settings import load_config
 
-    given = {"data.steps": steps, "data.policy": policy, "seed": seed}
+    named = (policy or "auto").lower() in ("auto", "scripted", "random")
+    teacher = None if named or not policy else Path(policy).expanduser()
+    if teacher and not teacher.exists() and teacher.name == policy and not teacher.suffix:
+        teacher = None  # A misspelt name.
+    given = {"data.steps": steps, "data.policy": None if teacher else policy, "seed": seed}
     config = load_config([], as_overrides(given, overrides), {"games": [game]})
+    if teacher:
+        from lzero_mhwa.lightzero.agents import load_agent
+        from lzero_mhwa.lightzero.teaching import record_agent
 
-    from lzero_mhwa.envs.recording import record_dataset
+        playing = [o for o in overrides or [] if o.lower().startswith(("eval.", "plan.", "device"))]
+        record_agent(load_agent(teacher, playing), out.expanduser(), config)
+    else:
+        from lzero_mhwa.envs.recording import record_dataset
 
-    data = config.data
-    record_dataset(
-        out.expanduser(), config.games[0], data.steps, data.policy, config.env, config.seed
-    )
+        data, name = config.data, config.games[0]
+        record_dataset(out.expanduser(), name, data.steps, data.policy, config.env, config.seed)
     info(out)
 
 

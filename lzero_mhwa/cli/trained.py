@@ -19,12 +19,18 @@ Games = Annotated[
 ]
 
 
-def _load(path: Path, overrides: list[str]) -> tuple["RunFolder", "Trained"]:
+def _check_settings(path: Path, overrides: list[str]) -> "RunFolder":
+    """Refuse a typing mistake before torch loads."""
     from lzero_mhwa.run import RunFolder
     from lzero_mhwa.settings import with_play_settings
 
     run = RunFolder(path)
-    with_play_settings(run.config(), overrides)  # Refuse a typing mistake before torch loads.
+    with_play_settings(run.config(), overrides)
+    return run
+
+
+def _load(path: Path, overrides: list[str]) -> tuple["RunFolder", "Trained"]:
+    run = _check_settings(path, overrides)
 
     from lzero_mhwa.hardware import tune_process
     from lzero_mhwa.trained import Trained
@@ -38,7 +44,9 @@ def _chosen(trained: "Trained", games: list[str] | None) -> list[str]:
 
 
 def evaluate(
-    path: Run,
+    path: Annotated[
+        Path, typer.Argument(help="A run folder, or a checkpoint of LightZero's.", metavar="RUN")
+    ],
     overrides: Overrides = None,
     planner: Annotated[str | None, typer.Option(help="greedy, beam or mcts.")] = None,
     protocol: Annotated[str | None, typer.Option(help="sticky or jowa.")] = None,
@@ -54,14 +62,13 @@ def evaluate(
         "eval.episodes": episodes,
         "seed": seed,
     }
-    run, trained = _load(path, as_overrides(given, overrides))
-    names = _chosen(trained, games)
+    settings = as_overrides(given, overrides)
+    if not path.is_file():
+        _check_settings(path, settings)
 
-    from lzero_mhwa.analysis.scores import results_header
-    from lzero_mhwa.lightzero.evaluation import evaluate_game
+    from lzero_mhwa.lightzero.agents import load_agent
 
-    scores = {game: evaluate_game(trained, run, game) for game in names}
-    results = {**results_header(trained.config, run.config()), "games": scores}
+    results = load_agent(path.expanduser(), settings).results(games or [])
     if as_json:
         print(json.dumps(results))
     else:

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -25,8 +25,19 @@ class Step(NamedTuple):
     timed_out: bool
 
 
-def shrink_screen(screen: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    small = cv2.resize(screen, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
+class View(NamedTuple):
+    """How LightZero's agents see a game."""
+
+    size: int
+    gray: bool
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1 if self.gray else 3, self.size, self.size
+
+
+def shrink_screen(screen: NDArray[np.uint8], size: int = FRAME_SIZE) -> NDArray[np.uint8]:
+    small = cv2.resize(screen, (size, size), interpolation=cv2.INTER_AREA)
     return np.asarray(small, np.uint8)
 
 
@@ -34,10 +45,13 @@ class AtariGame:
     """84x84 gray frames, ALE's 18 action ids, raw rewards and seeded sticky actions.
 
     There are no no-op starts and no FIRE on reset, and losing a life does not end the episode.
-    `recorded_on` is the md5 of the ROM that an agent's data came from.
+    `recorded_on` is the md5 of the ROM that an agent's data came from. `view` needs `colour`.
     """
 
-    def __init__(self, game: str, protocol: EnvConfig, recorded_on: str | None = None) -> None:
+    def __init__(
+        self, game: str, protocol: EnvConfig, recorded_on: str | None = None, colour: bool = False
+    ) -> None:
+        self._colour = colour
         self.game = find_game(game)
         self._rom = choose_rom(self.game, recorded_on, protocol)
         self.rom_md5 = md5_of(self._rom)
@@ -64,7 +78,8 @@ class AtariGame:
         self._ale.reset_game()
         self._steps = 0
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
-        self._ale.getScreenGrayscale(self._screens[0])
+        self._colour_screens = np.zeros((*self._screens.shape, 3), np.uint8)
+        self._capture(0)
         return self._frame()
 
     def step(self, action: int) -> Step:
@@ -72,11 +87,24 @@ class AtariGame:
         for repeat in range(FRAME_SKIP):
             reward += self._ale.act(action)
             if repeat >= FRAME_SKIP - 2:
-                self._ale.getScreenGrayscale(self._screens[repeat % 2])
+                self._capture(repeat % 2)
         self._steps += 1
         terminated = self._ale.game_over()
         timed_out = not terminated and self._steps >= self._max_steps
         return Step(self._frame(), reward, terminated, timed_out)
+
+    def _capture(self, slot: int) -> None:
+        self._ale.getScreenGrayscale(self._screens[slot])
+        if self._colour:
+            self._ale.getScreenRGB(self._colour_screens[slot])
+
+    def view(self, view: View) -> NDArray[np.uint8]:
+        """The present frame as LightZero's wrappers make it: pooled in colour, channels first."""
+        pooled: Any = np.maximum(self._colour_screens[0], self._colour_screens[1])
+        small = shrink_screen(
+            cv2.cvtColor(pooled, cv2.COLOR_RGB2GRAY) if view.gray else pooled, view.size
+        )
+        return np.ascontiguousarray(np.atleast_3d(small).transpose(2, 0, 1))
 
     def _frame(self) -> NDArray[np.uint8]:
         # Many games draw a sprite on every other screen only.

@@ -29,6 +29,8 @@ def finetune_config(
     overrides: Sequence[str] = (),
 ) -> Config:
     parent = source.config()
+    if parent.algorithm != "mhwa":
+        raise MhwaError(f"{source.path} is a {parent.algorithm} run, which cannot be fine-tuned")
     if not source.model_file.exists():
         raise source.unfinished(source.model_file)
     if game is None and len(parent.games) > 1:

@@ -1,6 +1,7 @@
 """The one update step, which every pipeline calls."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +37,9 @@ def learning_rate_scale(update: int, config: TrainConfig) -> float:
     return max(0.0, min(1.0, warm_up, decay))
 
 
-def _build_optimizers(model: Mhwa, config: TrainConfig) -> list[torch.optim.Optimizer]:
+def _build_optimizers(
+    model: nn.Module, config: TrainConfig, class_counts: set[int]
+) -> list[torch.optim.Optimizer]:
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     matrices = [p for p in trainable if p.ndim > 1 and p not in tables]
@@ -44,8 +47,7 @@ def _build_optimizers(model: Mhwa, config: TrainConfig) -> list[torch.optim.Opti
     optimizers: list[torch.optim.Optimizer] = []
     if config.muon_learning_rate:
         # Gates, and layers that end in classes, have rows of very unequal importance.
-        outputs = {ACTION_COUNT * model.config.atoms, model.vocabulary}
-        hidden = [p for p in matrices if min(p.shape[-2:]) >= 16 and len(p) not in outputs]
+        hidden = [p for p in matrices if min(p.shape[-2:]) >= 16 and len(p) not in class_counts]
         matrices = [p for p in matrices if p not in set(hidden)]
         optimizers.append(Muon(hidden, config.muon_learning_rate, config.weight_decay))
     groups: list[dict[str, Any]] = [
@@ -55,20 +57,38 @@ def _build_optimizers(model: Mhwa, config: TrainConfig) -> list[torch.optim.Opti
     return [torch.optim.AdamW(groups, config.learning_rate, fused=True), *optimizers]
 
 
-class Updater:
-    """Owns the optimizers. An update depends only on its state, its batch and its number."""
+class BaseUpdater(ABC):
+    """Owns the optimizers. An update depends only on its state, its batch and its number.
 
-    def __init__(self, model: Mhwa, config: Config, hardware: Hardware) -> None:
+    A batch has `games` (B,), `rows` and `to`, as `Windows` does.
+    """
+
+    def __init__(
+        self, model: nn.Module, config: Config, hardware: Hardware, class_counts: set[int]
+    ) -> None:
         self.model = model
         self.updates = 0
         self._config = config
         self._hardware = hardware
         self._ranks = Ranks.current()
         self._parameters = [p for p in model.parameters() if p.requires_grad]
-        self._optimizers = _build_optimizers(model, config.train)
+        self._optimizers = _build_optimizers(model, config.train, class_counts)
         self._peak_rates = [optimizer.defaults["lr"] for optimizer in self._optimizers]
 
-    def update(self, windows: Windows) -> dict[str, float]:
+    @abstractmethod
+    def _losses(self, windows: Any, part: BatchPart) -> dict[str, Tensor]:
+        """Each term by name, and their weighted `total`."""
+
+    @abstractmethod
+    def _batch_counts(
+        self, windows: Any, noise: Tensor, later_passes: list[slice]
+    ) -> Callable[[Tensor], Tensor] | None:
+        """A map from the first pass's expert counts to the batch's; None if passes stand alone."""
+
+    @abstractmethod
+    def _update_target(self) -> None: ...
+
+    def update(self, windows: Any) -> dict[str, float]:
         """Take one optimizer step, and return its losses and expert loads by name.
 
         With several ranks, each is given the whole batch and works on its own rows.
@@ -88,11 +108,10 @@ class Updater:
                 group["lr"] = peak_rate * scale
             optimizer.step()
         self.updates += 1
-        if self.updates % train.target_update_every == 0:
-            self.model.target_critic.load_state_dict(self.model.critic.state_dict())
+        self._update_target()
         return metrics
 
-    def _accumulate_gradients(self, windows: Windows) -> dict[str, Tensor]:
+    def _accumulate_gradients(self, windows: Any) -> dict[str, Tensor]:
         """Run this rank's rows in micro-batches. Gradients and figures are the whole batch's."""
         config, total = self._config, len(windows.games)
         if not self.model.training:
@@ -104,46 +123,18 @@ class Updater:
         own, size = self._ranks.rows(total), config.train.micro_batch_size
         passes = [slice(row, min(row + size, own.stop)) for row in range(own.start, own.stop, size)]
         pool = self._batch_counts(windows, noise, passes[1:])
-        world_only = self.updates < config.loss.world_only_updates
         measured: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
         for rows in passes:
             share = (rows.stop - rows.start) / total
             part = BatchPart(share, pool, noise[rows]) if pool else BatchPart(noise=noise[rows])
             self._seed(rows.start)
             with self._hardware.autocast():
-                losses = compute_losses(self.model, windows.rows(rows), config.loss, part)
-            losses["total"] = total_loss(losses, config.loss, world_only)
+                losses = self._losses(windows.rows(rows), part)
             torch.autograd.backward(losses["total"] * share)
             for name, value in losses.items():
                 measured[name] = measured[name] + value.detach() * share
         self._ranks.sum_gradients(self._parameters)
         return measured
-
-    def _batch_counts(
-        self, windows: Windows, noise: Tensor, later_passes: list[slice]
-    ) -> Callable[[Tensor], Tensor] | None:
-        """A map from the first pass's expert counts to the batch's; None if passes stand alone.
-
-        The balance loss is not a sum over windows, so the later passes are counted beforehand.
-        """
-        loss, model = self._config.loss, self._config.model
-        accumulates = len(windows.games) > self._config.train.micro_batch_size
-        wanted = loss.balance_weight and (loss.whole_batch_balance or not accumulates)
-        if not (wanted and model.experts and model.routed):
-            return None
-        others: list[Tensor] = []
-        pooled: list[Tensor] = []
-        for rows in later_passes:
-            self._seed(rows.start)  # The same dropout as the real pass will have.
-            with self._hardware.autocast():
-                others.append(count_choices(self.model, windows.rows(rows), loss, noise[rows]))
-
-        def pool(counts: Tensor) -> Tensor:
-            if not pooled:
-                pooled.append(self._ranks.sum(sum(others, counts)))
-            return pooled[0]
-
-        return pool
 
     def _seed(self, purpose: str | int) -> None:
         # torch.manual_seed would also queue a seed for every kind of accelerator, which is slow.
@@ -164,6 +155,51 @@ class Updater:
         self.model.load_state_dict(state["model"])
         for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
+
+
+class Updater(BaseUpdater):
+    """MHWA's objective."""
+
+    def __init__(self, model: Mhwa, config: Config, hardware: Hardware) -> None:
+        super().__init__(
+            model, config, hardware, {ACTION_COUNT * model.config.atoms, model.vocabulary}
+        )
+        self._model = model
+
+    def _losses(self, windows: Windows, part: BatchPart) -> dict[str, Tensor]:
+        config = self._config.loss
+        losses = compute_losses(self._model, windows, config, part)
+        return {
+            **losses,
+            "total": total_loss(losses, config, self.updates < config.world_only_updates),
+        }
+
+    def _update_target(self) -> None:
+        if self.updates % self._config.train.target_update_every == 0:
+            self._model.target_critic.load_state_dict(self._model.critic.state_dict())
+
+    def _batch_counts(
+        self, windows: Windows, noise: Tensor, later_passes: list[slice]
+    ) -> Callable[[Tensor], Tensor] | None:
+        """The balance loss is not a sum over windows, so the later passes are counted first."""
+        loss, model = self._config.loss, self._config.model
+        accumulates = len(windows.games) > self._config.train.micro_batch_size
+        wanted = loss.balance_weight and (loss.whole_batch_balance or not accumulates)
+        if not (wanted and model.experts and model.routed):
+            return None
+        others: list[Tensor] = []
+        pooled: list[Tensor] = []
+        for rows in later_passes:
+            self._seed(rows.start)  # The same dropout as the real pass will have.
+            with self._hardware.autocast():
+                others.append(count_choices(self._model, windows.rows(rows), loss, noise[rows]))
+
+        def pool(counts: Tensor) -> Tensor:
+            if not pooled:
+                pooled.append(self._ranks.sum(sum(others, counts)))
+            return pooled[0]
+
+        return pool
 
 
 def _to_floats(measured: dict[str, Tensor], ranks: Ranks) -> dict[str, float]:

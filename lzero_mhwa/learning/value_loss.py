@@ -9,6 +9,8 @@ from lzero_mhwa.config import LossConfig
 from lzero_mhwa.data.windows import Windows
 from lzero_mhwa.model.mhwa import Mhwa
 
+_MOST_WEIGHT = 5.0
+
 
 def project_onto_support(
     probabilities: Tensor, rewards: Tensor, discounts: Tensor, support: Tensor
@@ -68,8 +70,14 @@ def critic_losses(
     taken_q = q.take_along_dim(taken, -1).squeeze(-1)
     soft_maximum = model.only_legal(q / config.cql_temperature, windows.games).logsumexp(-1)
     valid = windows.valid[:, :steps]
+    weights: Tensor = valid
+    if config.advantage_scale:
+        # The penalty makes the critic imitate the data. This has it imitate what went well.
+        best_q = model.only_legal(q.detach().mean(0), windows.games).amax(-1)
+        advantage = (critic.expectation(target) - best_q) * returns.known
+        weights = valid * (advantage / config.advantage_scale).exp().clamp(max=_MOST_WEIGHT)
     return {
         "td": (cross_entropy * returns.known).mean(),
-        "cql": ((soft_maximum - taken_q / config.cql_temperature) * valid).mean(),
+        "cql": ((soft_maximum - taken_q / config.cql_temperature) * weights).mean(),
         "q_value": (taken_q.detach() * valid).mean(),
     }

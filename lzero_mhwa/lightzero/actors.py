@@ -1,17 +1,14 @@
 """The jobs of online training that play the game, and the serial way to have them done."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Protocol
 
-from easydict import EasyDict
-
-from lzero_mhwa.data.episodes import Episode
 from lzero_mhwa.lightzero.playing import check_progress, collect_segments, make_envs
 from lzero_mhwa.seeding import derive_seed
 
 
 class Job(NamedTuple):
-    """`collect` gives round `number`'s compressed episodes; `check` gives returns."""
+    """For each task, `collect` gives round `number`'s packed episodes, and `check` returns."""
 
     kind: Literal["collect", "check"]
     number: int
@@ -25,27 +22,34 @@ class Actors(Protocol):
 
     def is_done(self, job: Job) -> bool: ...
 
-    def result(self, job: Job) -> Any:
+    def result(self, job: Job) -> dict[str, list[Any]]:
         """Wait for a job's result, and forget it."""
 
 
-def perform(job: Job, cfg: EasyDict, policy: Any) -> Any:
-    config, env = policy.trained.config, EasyDict(cfg.env)
-    online = config.online
+def perform(job: Job, policy: Any) -> dict[str, list[Any]]:
     if job.kind == "check":
-        # Every check plays the same seeds, which the final evaluation never does.
-        seeds = [derive_seed(config.seed, "check", i) for i in range(online.evaluation_episodes)]
-        steps = min(config.env.max_episode_steps, online.evaluation_steps)
-        env.protocol = asdict(replace(config.env, max_episode_steps=steps))
-        return check_progress(make_envs(env, seeds), policy.eval_mode)["eval_episode_return"]
-    seeds = [derive_seed(config.seed, "online", job.number, i) for i in range(online.envs)]
-    policy.explore(seeds)
-    played = collect_segments(make_envs(env, seeds), policy.collect_mode)
-    # A segment's last frame is the one after the last action.
-    return [
-        Episode(s.obs_segment[:-1, 0], s.action_segment, s.reward_segment[:, 0], not cut).to_bytes()
-        for s, cut in played
-    ]
+        return {task: _check(policy, task) for task in policy.tasks}
+    return {task: _collect(policy, task, job.number) for task in policy.tasks}
+
+
+def _check(policy: Any, task: str) -> list[float]:
+    config = policy.trained.config
+    # Every check plays the same seeds, which the final evaluation never does.
+    seeds = [derive_seed(config.seed, "check", i) for i in range(config.online.evaluation_episodes)]
+    steps = min(config.env.max_episode_steps, config.online.evaluation_steps)
+    envs = make_envs(policy.env_config(task, replace(config.env, max_episode_steps=steps)), seeds)
+    policy.play(task)
+    return check_progress(envs, policy.eval_mode)["eval_episode_return"]
+
+
+def _collect(policy: Any, task: str, number: int) -> list[Any]:
+    config = policy.trained.config
+    seeds = [derive_seed(config.seed, "online", number, i) for i in range(config.online.envs)]
+    policy.explore(task, seeds)
+    played = collect_segments(
+        make_envs(policy.env_config(task, config.env), seeds), policy.collect_mode
+    )
+    return [policy.pack(segment, timed_out) for segment, timed_out in played]
 
 
 class SerialActors:
@@ -53,15 +57,15 @@ class SerialActors:
 
     rounds_ahead = 0
 
-    def __init__(self, cfg: EasyDict, policy: Any) -> None:
-        self._cfg, self._policy = cfg, policy
-        self._results: dict[Job, Any] = {}
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+        self._results: dict[Job, dict[str, list[Any]]] = {}
 
     def submit(self, job: Job) -> None:
-        self._results[job] = perform(job, self._cfg, self._policy)
+        self._results[job] = perform(job, self._policy)
 
     def is_done(self, job: Job) -> bool:
         return True
 
-    def result(self, job: Job) -> Any:
+    def result(self, job: Job) -> dict[str, list[Any]]:
         return self._results.pop(job)

@@ -1,5 +1,6 @@
 """LightZero's game buffer, holding whole episodes and serving windows of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,12 @@ class EpisodeBuffer(MuZeroGameBuffer):
         super().__init__(EasyDict(settings))
         self._capacity = capacity
 
+    def first_kept(self, lengths: Sequence[int]) -> int:
+        """Of episodes about to be pushed, the first that would not be evicted at once."""
+        fitting = int(np.searchsorted(np.cumsum(lengths[::-1]), self._capacity, "right"))
+        # One more, so that it also pushes out whatever is older.
+        return max(len(lengths) - fitting - 1, 0)
+
     def push(self, records: NDArray[Any]) -> None:
         """Add an episode as an array of records, one a step."""
         details = {"done": True, "priorities": np.ones(len(records)), "unroll_plus_td_steps": 0}
@@ -48,13 +55,14 @@ class EpisodeBuffer(MuZeroGameBuffer):
         self.replay_buffer_size = max(self._capacity, len(records), 2)
         self.remove_oldest_data_to_fit()
 
-    def sample(self, count: int, length: int, seed: int) -> NDArray[Any]:
+    def sample(self, count: int, length: int, seed: int, from_start: bool = False) -> NDArray[Any]:
         """Records (count, length) from uniform starts. Those past an episode's end are zero."""
         episodes, index = self.game_segment_buffer, self.game_segment_game_pos_look_up
         like = episodes[0].action_segment
         windows = np.zeros((count, length), like.dtype)
         starts = np.random.default_rng(seed).integers(len(index), size=count)
         for window, (number, step) in zip(windows, (index[start] for start in starts), strict=True):
+            step = 0 if from_start else step
             stored = episodes[number - self.base_idx].action_segment[step : step + length]
             window[: len(stored)] = stored
         return windows

@@ -1,35 +1,30 @@
 """The whole job, from an empty folder to a report, with the signatures of LightZero's entries."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from easydict import EasyDict
 from numpy.typing import NDArray
+from torch import nn
 
 from lzero_mhwa.analysis.report import write_report
-from lzero_mhwa.analysis.routing import expert_shares
-from lzero_mhwa.analysis.scores import online_history, results_header
-from lzero_mhwa.analysis.world_model import study_world_model
 from lzero_mhwa.config import Config
+from lzero_mhwa.games import choose_game
 from lzero_mhwa.hardware import Hardware, tune_process
-from lzero_mhwa.lightzero.actors import SerialActors
-from lzero_mhwa.lightzero.evaluation import compiled_config, evaluate_game
+from lzero_mhwa.lightzero.assessment import assess
+from lzero_mhwa.lightzero.configs import compiled_config, ding_configs
+from lzero_mhwa.lightzero.evaluation import evaluate
 from lzero_mhwa.lightzero.training import resumed_training
-from lzero_mhwa.lightzero.upstream import SummaryWriter, create_dataset, create_policy, quiet_logs
-from lzero_mhwa.model.mhwa import Mhwa
-from lzero_mhwa.preparation.datasets import open_datasets
+from lzero_mhwa.lightzero.upstream import create_dataset, create_policy, quiet_logs
 from lzero_mhwa.preparation.inputs import resolve_inputs
-from lzero_mhwa.preparation.tokens import prepare_sources
 from lzero_mhwa.progress import note, silenced
 from lzero_mhwa.ranks import joined_ranks
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import config_from_dict
-from lzero_mhwa.trained import Trained
 
 _NO_LIMIT = int(1e10)
 
@@ -37,7 +32,7 @@ _NO_LIMIT = int(1e10)
 def train_mhwa(
     input_cfg: Sequence[EasyDict],
     seed: int | None = None,
-    model: Mhwa | None = None,
+    model: nn.Module | None = None,
     model_path: str | Path | None = None,
     max_train_iter: int | None = _NO_LIMIT,
     max_env_step: int | None = _NO_LIMIT,
@@ -45,12 +40,16 @@ def train_mhwa(
     """Run or resume the job for `[main_config, create_config]`, and return `results.json`.
 
     The run folder is `main_config.exp_name` and the settings are `main_config.policy.settings`.
-    A new run starts from `model` or the weights in `model_path`, if given. The two limits shorten
-    `train.updates` and `online.steps`. Ranks other than the first return nothing.
+    A new run starts from `model` or the weights in `model_path`, if given. `max_train_iter` caps
+    the updates. `max_env_step` caps the steps played, and the updates in proportion.
+    Ranks other than the first return nothing.
     """
     config, run = _settings(input_cfg, seed)
-    config.train.updates = min(config.train.updates, int(max_train_iter or _NO_LIMIT))
-    config.online.steps = min(config.online.steps, int(max_env_step or _NO_LIMIT))
+    train, online = config.train, config.online
+    if max_env_step and max_env_step < online.steps:
+        train.updates = max(int(train.updates * max_env_step // online.steps), 1)
+        online.steps = int(max_env_step)
+    train.updates = min(train.updates, int(max_train_iter or _NO_LIMIT))
     config = resolve_inputs(config)
     tune_process()
     with ExitStack() as held, quiet_logs():
@@ -59,20 +58,39 @@ def train_mhwa(
                 held.enter_context(run.claim(config) if ranks.leads else silenced())
             note(f"Run folder: {run.path} (if this stops, the same command resumes)")
             if not ranks.any(run.model_file.exists()):
-                _train(compiled_config(config, run), run, model, model_path)
+                _train(config, run, model, model_path)
         if not ranks.leads:
             return {}
         if not run.results_file.exists():
-            _assess(Trained.load(run, [f"device={config.device}"]), run)
+            assess(run, config.device)
         if not run.report_file.exists():
             write_report(run)
     return run.read(run.results_file)
 
 
+def train_unizero_mhwa(
+    input_cfg: Sequence[EasyDict],
+    seed: int | None = None,
+    model: nn.Module | None = None,
+    model_path: str | Path | None = None,
+    max_train_iter: int | None = _NO_LIMIT,
+    max_env_step: int | None = _NO_LIMIT,
+) -> dict[str, Any]:
+    """As `train_mhwa`, and it also takes a config that was written for `train_unizero`."""
+    main_config, create_config = input_cfg
+    if "settings" not in main_config.policy:
+        from lzero_mhwa.lightzero.unizero.conversion import convert
+
+        steps = None if max_env_step in (None, _NO_LIMIT) else max_env_step
+        config = replace(convert(main_config, create_config, steps), seed=seed or 0)
+        input_cfg = ding_configs(config, main_config.get("exp_name"))
+    return train_mhwa(input_cfg, seed, model, model_path, max_train_iter, max_env_step)
+
+
 def eval_mhwa(
     input_cfg: Sequence[EasyDict],
     seed: int | None = None,
-    model: Mhwa | None = None,
+    model: nn.Module | None = None,
     model_path: str | Path | None = None,
     num_episodes_each_seed: int = 1,
     print_seed_details: bool = False,
@@ -82,14 +100,14 @@ def eval_mhwa(
     The weights are `model`'s, those in `model_path`, or else the run's final ones.
     """
     config, run = _settings(input_cfg, seed)
-    config.games = list(run.read(run.data_file)["games"])
+    if config.algorithm == "mhwa":
+        config.games = list(run.read(run.data_file)["games"])
     config.eval = replace(config.eval, episodes=config.eval.episodes * num_episodes_each_seed)
     policy = create_policy(compiled_config(config, run).policy, model=model, enable_field=["eval"])
     if model is None or model_path:
         policy.trained.load_weights(Path(model_path or run.model_file))
-    game = policy.trained.find_game(input_cfg[0].env.game if len(config.games) > 1 else None)
-    played = evaluate_game(policy.trained, run, game)["returns"]
-    returns = np.reshape(played, (num_episodes_each_seed, -1))
+    task = choose_game(config.tasks, input_cfg[0].env.game if len(config.tasks) > 1 else None)
+    returns = np.reshape(evaluate(policy, task, config)["returns"], (num_episodes_each_seed, -1))
     if print_seed_details:
         print(f"In seed {config.seed}, returns: {returns.tolist()}")
     return float(returns.mean()), returns
@@ -103,40 +121,27 @@ def _settings(input_cfg: Sequence[EasyDict], seed: int | None) -> tuple[Config, 
     )
 
 
-def _train(cfg: EasyDict, run: RunFolder, model: Mhwa | None, weights: str | Path | None) -> None:
-    dataset = create_dataset(cfg)
+def _train(
+    config: Config, run: RunFolder, model: nn.Module | None, weights: str | Path | None
+) -> None:
+    cfg = compiled_config(config, run)
+    dataset = create_dataset(cfg) if config.algorithm == "mhwa" else None
     policy = create_policy(cfg.policy, model=model)
-    config = policy.trained.config
     if weights and not run.checkpoints():
         policy.trained.load_weights(Path(weights))
     with resumed_training(cfg, policy, run) as training:
-        if not config.online.steps:
+        if dataset is not None and not config.online.steps:
             training.advance(config.train.updates, dataset.batch)
             return
-        from lzero_mhwa.lightzero.online import train_online  # LightZero takes seconds to import.
+        # LightZero takes seconds to import, and offline training does without it.
+        from lzero_mhwa.lightzero.online import train_online
 
-        if not config.online.collectors:
-            train_online(training, dataset, run, SerialActors(cfg, policy))
-            return
-        from lzero_mhwa.lightzero.parallel import with_parallel_actors
+        if dataset is None:
+            from lzero_mhwa.lightzero.unizero.replay import LatentReplay
 
-        with_parallel_actors(cfg, policy, partial(train_online, training, dataset, run))
+            train_online(cfg, training, LatentReplay(config, run))
+        else:
+            from lzero_mhwa.lightzero.replay import mixed_replay
 
-
-def _assess(trained: Trained, run: RunFolder) -> None:
-    config = trained.config
-    games, datasets, sources = {}, open_datasets(config, run), prepare_sources(config, run)
-    for game in trained.model.games:
-        if not run.score_file(game).exists():
-            result = {
-                **evaluate_game(trained, run, game, run.picture(game, "play")),
-                **study_world_model(trained, run, game, datasets[game]),
-                "expert_shares": expert_shares(trained, game, sources),
-            }
-            run.write(run.score_file(game), {"result": result})
-        games[game] = run.read(run.score_file(game))["result"]
-    with closing(SummaryWriter(str(run.tensorboard.resolve()), filename_suffix=".eval")) as writer:
-        for game, result in games.items():
-            writer.add_scalar(f"return/{game}", result["mean_return"], config.train.updates)
-    online = {"online": online_history(run)} if config.online.steps else {}
-    run.write(run.results_file, {**results_header(config, config), "games": games, **online})
+            with mixed_replay(policy.trained, dataset, run) as replay:
+                train_online(cfg, training, replay)

@@ -11,6 +11,7 @@
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ import torch
 from torch import Tensor
 
 from lzero_mhwa.config import PlanConfig
-from lzero_mhwa.planning.world import NodesT, World
+from lzero_mhwa.planning.world import Dynamics, NodesT, World
 from lzero_mhwa.quiet import quiet_imports
 
 with quiet_imports():
@@ -30,30 +31,34 @@ _SMALLEST_VALUE_RANGE = 0.01
 _PRIOR_SPACING = 1e-4
 _TRAVERSALS = 8
 
+# For one node in each tree: scores (E, actions), -inf where illegal, and the value (E,).
+Appraisal = tuple[Tensor, Tensor]
+
 
 @dataclass(frozen=True)
 class _Node:
     value: float
     actions: list[int]  # Best first. Empty where the search goes no deeper.
-    q: list[float]
+    scores: list[float]  # The prior is their softmax.
     column: int  # Among the imagined nodes.
 
     def logits(self, temperature: float) -> list[float]:
         if not self.actions:
             return [0.0]
         return [
-            math.log(math.exp((q - self.value) / temperature) + _PRIOR_SPACING * (len(self.q) - i))
-            for i, q in enumerate(self.q)
+            math.log(math.exp((score - self.scores[0]) / temperature) + _PRIOR_SPACING * rank)
+            for score, rank in zip(self.scores, range(len(self.scores), 0, -1), strict=True)
         ]
 
 
-def _nodes_from(q: Tensor, branches: int, column: int) -> list[_Node]:
-    """One node for each row of q (E, actions)."""
-    ranked, order = q.sort(descending=True, stable=True)
+def _nodes_from(appraisal: Appraisal, branches: int, column: int) -> list[_Node]:
+    ranked, order = appraisal[0].sort(descending=True, stable=True)
     nodes = []
-    for values, actions in zip(ranked.tolist(), order.tolist(), strict=True):
-        count = min(branches, sum(map(math.isfinite, values)))
-        nodes.append(_Node(values[0], actions[:count], values[:count], column))
+    for scores, actions, value in zip(
+        ranked.tolist(), order.tolist(), appraisal[1].tolist(), strict=True
+    ):
+        count = min(branches, sum(map(math.isfinite, scores)))
+        nodes.append(_Node(value, actions[:count], scores[:count], column))
     return nodes
 
 
@@ -65,10 +70,27 @@ def tree_search(world: World[NodesT], roots: NodesT, config: PlanConfig, discoun
 def visit_counts(
     world: World[NodesT], roots: NodesT, config: PlanConfig, discount: float
 ) -> Tensor:
-    """Visits of the root's actions (E, actions), plus a fraction that ranks them by Q."""
-    root_q = world.q_values(roots)[:, 0]
-    trees, imagined, columns = len(root_q), roots, 1
-    table = [_nodes_from(root_q, config.branches, 0)]  # By simulation, then by tree.
+    """Search with Q as the scores, and the best Q as a node's value."""
+
+    def appraise(nodes: NodesT) -> Appraisal:
+        q = world.q_values(nodes)[:, 0]
+        return q, q.amax(-1)
+
+    return search(world, roots, appraise(roots), appraise, config, discount)
+
+
+def search(
+    world: Dynamics[NodesT],
+    roots: NodesT,
+    at_roots: Appraisal,
+    appraise: Callable[[NodesT], Appraisal],
+    config: PlanConfig,
+    discount: float,
+) -> Tensor:
+    """Visits of the root's actions (E, actions), plus a fraction that ranks them by score."""
+    root_scores = at_roots[0]
+    trees, imagined, columns = len(root_scores), roots, 1
+    table = [_nodes_from(at_roots, config.branches, 0)]  # By simulation, then by tree.
     centres = [node.value for node in table[0]]
     one_player = [-1] * trees
 
@@ -86,9 +108,9 @@ def visit_counts(
         leaves, rewards = list(parents), [(1 - discount) * parent.value for parent in parents]
         if any(parent.actions for parent in parents):
             chosen = [(p.actions or [0])[rank] for p, rank in zip(parents, ranks, strict=True)]
-            picks = torch.tensor([[p.column for p in parents], chosen], device=root_q.device)
+            picks = torch.tensor([[p.column for p in parents], chosen], device=root_scores.device)
             step = world.step(imagined.select(picks[0, :, None]), picks[1, :, None, None])
-            children = _nodes_from(world.q_values(step.nodes)[:, 0], config.branches, columns)
+            children = _nodes_from(appraise(step.nodes), config.branches, columns)
             imagined, columns = imagined.join(step.nodes), columns + 1
             outcomes = zip(step.reward[:, 0].tolist(), step.end[:, 0].tolist(), strict=True)
             depths = paths.get_search_len()
@@ -96,7 +118,7 @@ def visit_counts(
                 parent = parents[index]
                 if not parent.actions:
                     continue
-                regret = parent.value - parent.q[ranks[index]]
+                regret = parent.scores[0] - parent.scores[ranks[index]]
                 rewards[index] = reward - config.regret_weight * regret
                 leaves[index] = children[index]
                 if end > 0.5 or depths[index] >= config.max_depth:
@@ -111,10 +133,10 @@ def visit_counts(
                 simulation, discount, rewards, values, logits, ranges, paths, one_player
             )
 
-    counts = torch.zeros(root_q.shape)
+    counts = torch.zeros(root_scores.shape)
     for row, root, visits in zip(counts, table[0], tree.get_distributions(), strict=True):
         row[root.actions] = torch.tensor([n / 2 + 1 / (2 + i) for i, n in enumerate(visits)])
-    return counts.to(root_q.device)
+    return counts.to(root_scores.device)
 
 
 def _traverse(

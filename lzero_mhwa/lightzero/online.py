@@ -4,98 +4,80 @@ The stored episodes and the checkpoint are the whole state, so a run resumes wit
 """
 
 from collections import deque
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
+from easydict import EasyDict
 
-from lzero_mhwa.data.episodes import DatasetWriter, write_dataset
-from lzero_mhwa.data.tokens import step_records
-from lzero_mhwa.data.windows import Windows
-from lzero_mhwa.envs.atari import AtariGame
-from lzero_mhwa.envs.recording import describe_recording
-from lzero_mhwa.learning.losses import window_length
-from lzero_mhwa.lightzero.actors import Actors, Job
-from lzero_mhwa.lightzero.buffer import EpisodeBuffer
-from lzero_mhwa.lightzero.dataset import WindowDataset
+from lzero_mhwa.lightzero.actors import Actors, Job, SerialActors
 from lzero_mhwa.lightzero.training import Training
 from lzero_mhwa.run import RunFolder
-from lzero_mhwa.seeding import derive_seed
-from lzero_mhwa.trained import Trained
 
 
-def train_online(
-    training: Training, offline: WindowDataset, run: RunFolder, actors: Actors
-) -> None:
-    trained: Trained = training.policy.trained
-    config, (game,) = trained.config, trained.model.games
-    rom_md5 = AtariGame(game, config.env, trained.roms.get(game)).rom_md5
-    source = describe_recording("online", config.seed, rom_md5, config.env)
-    legal_actions = trained.model.legal_actions[game]
-    with write_dataset(run.online_dataset, game, legal_actions, source) as writer:
-        replay = Replay(trained, offline, writer)
-        checks = ProgressChecks(training, run, actors)
-        budget, asked = config.online.steps, deque[Job]()
+class Replay(Protocol):
+    rounds: int
+    episodes: dict[str, list[tuple[int, float]]]  # For each task, each episode's steps and return.
 
-        def ask_for_rounds(count: int) -> None:
-            usual = replay.steps / max(replay.rounds, 1)
-            while len(asked) < count and replay.steps + usual * len(asked) < budget:
-                asked.append(Job("collect", replay.rounds + len(asked)))
-                actors.submit(asked[-1])
+    def add_round(self, played: dict[str, list[Any]]) -> None:
+        """Store a round's episodes on disk, and make them available to `batch`."""
 
-        while True:
-            ask_for_rounds(actors.rounds_ahead)
-            training.advance(
-                config.train.updates * min(replay.steps, budget) // budget, replay.batch
-            )
-            checks.keep_up(replay.steps)
-            ask_for_rounds(1)
-            if not asked:
-                break
-            replay.add_round(actors.result(asked.popleft()))
-            mean = np.mean(
-                [episode.total_reward for episode in writer.summaries[-config.online.envs :]]
-            )
-            training.writer.add_scalar("online/collected_return", mean, training.updates)
-            training.status = f", {replay.steps:,} steps, return {mean:.1f}"
-        checks.store(wait=True)
+    def batch(self, update: int) -> Any: ...
 
 
-class Replay:
-    """Batches that mix the offline data, which is never evicted, with the newest online steps."""
+def train_online(cfg: EasyDict, training: Training, replay: Replay) -> None:
+    learn = partial(_learn, training, replay, RunFolder(cfg.exp_name))
+    if training.policy.trained.config.online.collectors:
+        from lzero_mhwa.lightzero.parallel import with_parallel_actors
 
-    def __init__(self, trained: Trained, offline: WindowDataset, writer: DatasetWriter) -> None:
-        self._config, self._tokenizer = trained.config, trained.tokenizer
-        self._offline, self._writer = offline, writer
-        online = self._config.online
-        self.buffer = EpisodeBuffer(online.capacity)
-        # A round that was cut short counts once it has been played again.
-        self.rounds = len(writer.summaries) // online.envs
-        lengths = [episode.steps for episode in writer.summaries[: self.rounds * online.envs]]
-        self.steps = sum(lengths)
-        kept = int(np.searchsorted(np.cumsum(lengths[::-1]), online.capacity, "right"))
-        self._load(range(len(lengths))[-max(kept, 1) :])
+        with_parallel_actors(cfg, training.policy, learn)
+    else:
+        learn(SerialActors(training.policy))
 
-    def add_round(self, episodes: list[bytes]) -> None:
-        first = self.rounds * len(episodes)
-        for episode in episodes[len(self._writer.summaries) - first :]:
-            self._writer.append(episode)
-        self.rounds, self.steps = self.rounds + 1, self._writer.steps
-        self._load(range(first, first + len(episodes)))
 
-    def _load(self, indices: range) -> None:
-        for episode in map(self._writer.episode, indices):
-            self.buffer.push(step_records(episode, self._tokenizer.encode(episode.frames)))
+def _learn(training: Training, replay: Replay, run: RunFolder, actors: Actors) -> None:
+    config = training.policy.trained.config
+    budget, asked = config.online.steps, deque[Job]()
+    checks = ProgressChecks(training, run, actors)
 
-    def batch(self, update: int) -> Windows:
-        config = self._config
-        size, share = config.train.batch_size, config.online.offline_share
-        # Rounding the running total keeps the ratio exact over updates, at any batch size.
-        offline = round(size * share * (update + 1)) - round(size * share * update)
-        length = window_length(config.model.context_frames, config.loss)
-        seed = derive_seed(config.seed, "replay", update)
-        records = self.buffer.sample(size - offline, length, seed)
-        online = Windows.from_records(records, np.zeros(len(records), np.int64))
-        return Windows.join([self._offline.batch(update, offline), online])
+    def steps_played() -> int:
+        """On average over the tasks."""
+        return sum(n for own in replay.episodes.values() for n, _ in own) // len(replay.episodes)
+
+    def ask_for_rounds(count: int) -> None:
+        usual = steps / max(replay.rounds, 1)
+        while len(asked) < count and steps + usual * len(asked) < budget:
+            asked.append(Job("collect", replay.rounds + len(asked)))
+            actors.submit(asked[-1])
+
+    while True:
+        steps = steps_played()
+        ask_for_rounds(actors.rounds_ahead)
+        training.advance(config.train.updates * min(steps, budget) // budget, replay.batch)
+        checks.keep_up(steps)
+        ask_for_rounds(1)
+        if not asked:
+            break
+        replay.add_round(actors.result(asked.popleft()))
+        training.status = f", {steps_played():,} steps, return"
+        for task, episodes in replay.episodes.items():
+            mean = np.mean([value for _, value in episodes[-config.online.envs :]])
+            training.writer.add_scalar(f"collected_return/{task}", mean, training.updates)
+            training.status += f" {mean:.3g}"
+    checks.store(wait=True)
+    run.write(run.online_history, {"games": _history(replay, run)})
+
+
+def _history(replay: Replay, run: RunFolder) -> dict[str, Any]:
+    checks = [run.read(path)["check"] for path in run.progress_checks()]
+    return {
+        task: {
+            "episode_steps": [steps for steps, _ in episodes],
+            "episode_returns": [value for _, value in episodes],
+            "checks": [{**check, "returns": check["returns"][task]} for check in checks],
+        }
+        for task, episodes in replay.episodes.items()
+    }
 
 
 class ProgressChecks:
@@ -118,5 +100,6 @@ class ProgressChecks:
         for job in [job for job in self._pending if wait or self._actors.is_done(job)]:
             check = {**self._pending.pop(job), "returns": self._actors.result(job)}
             self._run.write(self._run.progress_check(job.number), {"check": check})
-            mean = np.mean(check["returns"])
-            self._training.writer.add_scalar("online/checked_return", mean, check["update"])
+            for task, returns in check["returns"].items():
+                name, update = f"checked_return/{task}", check["update"]
+                self._training.writer.add_scalar(name, np.mean(returns), update)

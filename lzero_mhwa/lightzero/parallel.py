@@ -92,6 +92,6 @@ def _act(name: str, cfg: EasyDict, sockets: Path) -> None:
 
     def work(job: Job, weights: str) -> Any:
         load_model(policy.trained.model, weights)
-        return perform(job, cfg, policy)
+        return perform(job, policy)
 
     join_bus(sockets, lambda node: serve(node, name, work))

@@ -11,27 +11,32 @@ from easydict import EasyDict
 
 from lzero_mhwa.checkpoint import deferred_interrupt
 from lzero_mhwa.lightzero.upstream import (
+    ENV_REGISTRY,
+    BaseEnvManager,
     InteractionSerialEvaluator,
     SummaryWriter,
-    create_env_manager,
     experiment_name,
-    get_vec_env_setting,
     quiet_logs,
 )
 
 Outcomes = dict[str, list[float]]  # `eval_episode_return` and the environment's `episode_info`.
 
 
+def env_class(cfg: EasyDict) -> Any:
+    from lzero_mhwa.lightzero import env  # noqa: F401  It registers `mhwa_atari`.
+
+    return ENV_REGISTRY[cfg.type]
+
+
 def make_envs(
     cfg: EasyDict, seeds: Sequence[int], first_env: Mapping[str, Any] | None = None
 ) -> Any:
     """A manager of one environment for each seed. `first_env` holds further settings for one."""
-    env_class, _, (env_config, *_) = get_vec_env_setting(EasyDict(cfg), collect=False)
     extras = [first_env or {}] + [{}] * (len(seeds) - 1)
-    makers = [partial(env_class, EasyDict({**env_config, **extra})) for extra in extras]
+    makers = [partial(env_class(cfg), EasyDict({**cfg, **extra})) for extra in extras]
     # With one episode each, finished environments stop instead of playing on for nothing. It also
     # keeps clear of LightZero 0.2.0's faults with more episodes than environments.
-    manager = create_env_manager(EasyDict({**cfg.manager, "episode_num": 1}), makers)
+    manager = BaseEnvManager(makers, EasyDict(BaseEnvManager.default_config(), episode_num=1))
     manager.seed(list(seeds), dynamic_seed=False)
     return manager
 

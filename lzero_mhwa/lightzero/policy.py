@@ -1,22 +1,25 @@
 """The policy in DI-engine's registry: a thin shell around `Updater` and `Agent`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from easydict import EasyDict
 from torch import Tensor
 
 from lzero_mhwa.agent import Agent
+from lzero_mhwa.config import EnvConfig
+from lzero_mhwa.data.episodes import Episode
 from lzero_mhwa.data.windows import Windows
+from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.finetuning.rollouts import with_imagined_rows
 from lzero_mhwa.finetuning.transfer import inherit_weights
 from lzero_mhwa.hardware import Hardware
 from lzero_mhwa.learning.update import Updater
-from lzero_mhwa.lightzero.upstream import POLICY_REGISTRY, Policy
+from lzero_mhwa.lightzero.players import Decisions, SegmentPolicy, atari_env_config
+from lzero_mhwa.lightzero.upstream import POLICY_REGISTRY
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.seeding import derive_seed
@@ -24,10 +27,16 @@ from lzero_mhwa.settings import config_from_dict
 from lzero_mhwa.tokenizer.storage import load_tokenizer
 from lzero_mhwa.trained import Trained
 
-Decisions = dict[int, dict[str, Any]]
+# LightZero's workers store search statistics, which MHWA does not learn from.
+_NO_SEARCH = {
+    "searched_value": 0.0,
+    "predicted_value": 0.0,
+    "visit_count_distributions": [1],
+    "visit_count_distribution_entropy": 0.0,
+}
 
 
-class MhwaPolicy(Policy):
+class MhwaPolicy(SegmentPolicy):
     """Its run folder must hold a tokenizer: see `WindowDataset`. `model` may be a `Trained`."""
 
     config: ClassVar[dict[str, Any]] = {"type": "mhwa", "collect": {"data_type": "mhwa"}}
@@ -68,6 +77,15 @@ class MhwaPolicy(Policy):
         self.trained = Trained(config, model.to(device), tokenizer.to(device), hardware, roms)
         return model
 
+    @property
+    def tasks(self) -> list[str]:
+        return self.trained.model.games
+
+    def env_config(self, game: str, rules: EnvConfig) -> EasyDict:
+        legal, rom = self.trained.model.legal_actions[game], self.trained.roms.get(game)
+        AtariGame(game, rules, rom)  # DI-engine would bury a missing ROM's message.
+        return atari_env_config(game, rules, recorded_on=rom, legal_actions=legal)
+
     def _init_learn(self) -> None:
         self._updater = Updater(self.trained.model, self.trained.config, self.trained.hardware)
 
@@ -100,53 +118,35 @@ class MhwaPolicy(Policy):
     def _reset_eval(self, data_id: list[int] | None = None, **_: Any) -> None:
         self._agent.reset(data_id)
 
-    def _forward_eval(self, data: Any, *_: Any, ready_env_id: Any = None, **__: Any) -> Decisions:
-        """DI-engine's evaluator passes observations by environment, and LightZero's a batch."""
-        if ready_env_id is not None:
-            return _decide(self._agent, data, ready_env_id)
-        frames = torch.stack([torch.as_tensor(obs["observation"]) for obs in data.values()])
-        decisions = _decide(self._agent, frames, data)
-        return {env: {"action": np.array([own["action"]])} for env, own in decisions.items()}
-
     def _init_collect(self) -> None:
-        config, self._collect_model = self.trained.config, self.trained.model
+        self._collect_model = self.trained.model
+        self.explore(self._first_game(), ())
+
+    def explore(self, game: str, seeds: Sequence[int]) -> None:
+        """Choose the game that is collected, and each environment's seed for random actions."""
+        config = self.trained.config
         searching = replace(config, eval=replace(config.eval, planner=config.online.planner))
-        self._collector = Agent(replace(self.trained, config=searching), self._first_game())
-        self.explore(())
-
-    def _first_game(self) -> str:
-        return str(self._cfg.get("game") or self.trained.model.games[0])
-
-    def explore(self, seeds: Sequence[int]) -> None:
-        """Seed the random actions of each collecting environment."""
-        self._collector.explore(self.trained.config.online.epsilon, seeds)
+        self._collector = Agent(replace(self.trained, config=searching), game)
+        self._collector.explore(config.online.epsilon, seeds)
 
     def _reset_collect(self, data_id: list[int] | None = None, **_: Any) -> None:
         self._collector.reset(data_id)
 
-    def _forward_collect(self, data: Tensor, *_: Any, ready_env_id: Any, **__: Any) -> Decisions:
-        return _decide(self._collector, data, ready_env_id)
+    def pack(self, segment: Any, timed_out: bool) -> bytes:
+        """A segment's last frame is the one after the last action, which datasets do not hold."""
+        frames, rewards = segment.obs_segment[:-1, 0], segment.reward_segment[:, 0]
+        return Episode(frames, segment.action_segment, rewards, not timed_out).to_bytes()
 
-    def _by_segment(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError("the mhwa policy collects with LightZero's MuZeroCollector")
+    def _first_game(self) -> str:
+        return str(self._cfg.get("game") or self.tasks[0])
 
-    _process_transition = _get_train_sample = _by_segment
-
-
-def _decide(agent: Agent, frames: Tensor, envs: Iterable[int]) -> Decisions:
-    """Evaluators cast frames (N, 1, 84, 84) to floats and leave their values as they are.
-
-    LightZero's workers store search statistics, which MHWA does not learn from.
-    """
-    envs = list(envs)  # In the order of the rows, even where it is a set.
-    actions = agent.act(frames[:, 0].to(torch.uint8).cpu().numpy(), envs).tolist()
-    unused = {
-        "searched_value": 0.0,
-        "predicted_value": 0.0,
-        "visit_count_distributions": [1],
-        "visit_count_distribution_entropy": 0.0,
-    }
-    return {env: {"action": action, **unused} for env, action in zip(envs, actions, strict=True)}
+    def _decide(
+        self, observations: Tensor, masks: Any, envs: list[int], collect: bool
+    ) -> Decisions:
+        # Evaluators cast frames (N, 1, 84, 84) to floats and leave their values as they are.
+        frames = observations[:, 0].to(torch.uint8).cpu().numpy()
+        actions = (self._collector if collect else self._agent).act(frames, envs).tolist()
+        return {env: {"action": a, **_NO_SEARCH} for env, a in zip(envs, actions, strict=True)}
 
 
 POLICY_REGISTRY.register("mhwa", MhwaPolicy)

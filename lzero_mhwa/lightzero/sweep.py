@@ -65,6 +65,9 @@ def _stretched(config: Config, factor: float) -> Config:
 
 def _with_shared_inputs(config: Config, folder: Path) -> Config:
     """Record, fit and tokenize once for all the configs that agree on how."""
+    if config.algorithm != "mhwa":
+        (folder / _INPUTS).mkdir(parents=True, exist_ok=True)  # It marks the folder as a sweep's.
+        return config
     data = config.data
     recipe = (config.games, replace(data, paths=[], token_cache=""), config.env, config.tokenizer)
     name = hashlib.sha256(repr((config.seed, recipe)).encode()).hexdigest()[:8]

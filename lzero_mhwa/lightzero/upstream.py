@@ -30,7 +30,7 @@ def experiment_name(folder: Path) -> str:
 
 with quiet_imports():
     from ding.config import compile_config
-    from ding.envs import BaseEnv, BaseEnvTimestep, create_env_manager, get_vec_env_setting
+    from ding.envs import BaseEnv, BaseEnvManager, BaseEnvTimestep
     from ding.policy import Policy, create_policy
     from ding.utils import DATASET_REGISTRY, ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
     from ding.utils.data import create_dataset
@@ -44,6 +44,7 @@ __all__ = [
     "MODEL_REGISTRY",
     "POLICY_REGISTRY",
     "BaseEnv",
+    "BaseEnvManager",
     "BaseEnvTimestep",
     "BaseLearner",
     "InteractionSerialEvaluator",
@@ -51,10 +52,8 @@ __all__ = [
     "SummaryWriter",
     "compile_config",
     "create_dataset",
-    "create_env_manager",
     "create_policy",
     "experiment_name",
-    "get_vec_env_setting",
     "quiet_logs",
     "spaces",
 ]

@@ -5,6 +5,14 @@ from lzero_mhwa.quiet import quiet_imports
 
 with quiet_imports():
     from lzero.mcts import MuZeroGameBuffer
+    from lzero.model import common as networks
+    from lzero.policy import scaling_transform
     from lzero.worker import MuZeroCollector, MuZeroEvaluator
 
-__all__ = ["MuZeroCollector", "MuZeroEvaluator", "MuZeroGameBuffer"]
+__all__ = [
+    "MuZeroCollector",
+    "MuZeroEvaluator",
+    "MuZeroGameBuffer",
+    "networks",
+    "scaling_transform",
+]

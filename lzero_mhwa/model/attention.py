@@ -58,5 +58,14 @@ class Attention(nn.Module):
         result: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return result
 
+    def weights(self, x: Tensor) -> Tensor:
+        """What each position of x (B, L, D) attends to, as (B, H, L, L). For people to look at."""
+        query, key = (
+            self._split_heads(self.query(x)),
+            self._split_heads(self.key_value(x).chunk(2, -1)[0]),
+        )
+        scores: Tensor = query @ key.mT / query.shape[-1] ** 0.5
+        return scores.masked_fill(torch.ones_like(scores).triu(1).bool(), -torch.inf).softmax(-1)
+
     def _split_heads(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)  # (B, H, L, D / H)

@@ -32,8 +32,16 @@ def slot_position(slot: Tensor) -> Tensor:
     return slot + slot // FRAME_TOKENS
 
 
-def _head(width: int, outputs: int) -> nn.Sequential:
+def mlp_head(width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(Linear(width, width), nn.GELU(), Linear(width, outputs))
+
+
+def initialize(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.normal_(module.weight, std=0.02)
+        if isinstance(module, nn.Linear) and module.bias is not None:
+            nn.init.zeros_(module.bias)
 
 
 class Mhwa(nn.Module):
@@ -62,20 +70,16 @@ class Mhwa(nn.Module):
         width = config.width
         self.embedding = SequenceEmbedding(config, vocabulary, len(self.games))
         self.backbone = Backbone(config)
-        self.skip_step_head = _head(width, vocabulary) if config.manager_layers else None
+        self.skip_step_head = mlp_head(width, vocabulary) if config.manager_layers else None
         self.token_head = (
             LocalTokenHead(width, config.local_head_width, vocabulary)
             if config.local_head_width
-            else _head(width, vocabulary)
+            else mlp_head(width, vocabulary)
         )
-        self.reward_head = _head(width, REWARD_CLASSES)
-        self.end_head = _head(width, 2)
+        self.reward_head = mlp_head(width, REWARD_CLASSES)
+        self.end_head = mlp_head(width, 2)
         self.critic = Critic(config)
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                nn.init.normal_(module.weight, std=0.02)
-            if isinstance(module, nn.Linear) and module.bias is not None:
-                nn.init.zeros_(module.bias)
+        initialize(self)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False).eval()
 
     def adopt_codes(self, code_vectors: Tensor) -> None:

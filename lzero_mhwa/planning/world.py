@@ -24,9 +24,11 @@ class Transition(Generic[NodesT]):
     end: Tensor  # The probability that the game ended.
 
 
-class World(Protocol[NodesT]):
-    def q_values(self, nodes: NodesT) -> Tensor:
-        """(E, K, actions), with -inf for illegal actions."""
-
+class Dynamics(Protocol[NodesT]):
     def step(self, nodes: NodesT, actions: Tensor) -> Transition[NodesT]:
         """Try actions (E, K, A), giving K A children a tree, each node's side by side."""
+
+
+class World(Dynamics[NodesT], Protocol):
+    def q_values(self, nodes: NodesT) -> Tensor:
+        """(E, K, actions), with -inf for illegal actions."""

@@ -21,6 +21,9 @@ DEFAULT_GAME = "Boxing"
 def resolve_inputs(config: Config) -> Config:
     """Fill in what the data and the tokenizer imply. Doing it again changes nothing."""
     Hardware.select(config.device, config.precision)
+    if config.algorithm != "mhwa":
+        _check_pipeline(config, Ranks.launched().size)
+        return replace(config, games=config.games or [DEFAULT_GAME] * config.plays_atari)
     supplied = _supplied_datasets(config)
     games = list(dict.fromkeys([*config.games, *supplied])) or [DEFAULT_GAME]
     for game in games:
@@ -64,7 +67,7 @@ def _check_pipeline(config: Config, ranks: int) -> None:
     fits_vqvae = config.tokenizer.kind == "vqvae" and not config.tokenizer.path
     if ranks > config.train.batch_size or (fits_vqvae and ranks > config.tokenizer.batch_size):
         raise MhwaError(f"{ranks} ranks need train.batch_size and tokenizer.batch_size as large")
-    if config.online.steps and len(config.games) > 1:
+    if config.online.steps and len(config.games) > 1 and config.algorithm == "mhwa":
         raise MhwaError("online training plays one game")
     if config.online.steps and ranks > 1:
         raise MhwaError("online training has one learner; use online.collectors instead of ranks")
