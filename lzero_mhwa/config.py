@@ -226,9 +226,9 @@ class FinetuneConfig:
 @dataclass
 class OnlineConfig:
     steps: int = setting(0, "Steps to play while training; 0 is offline.", within=(0, 10**9))
-    envs: int = setting(4, "Episodes that a collector plays at once.", within=(1, 256))
+    envs: int = setting(8, "Episodes that a collector plays at once.", within=(1, 256))
     planner: str = setting("greedy", "How the collector acts.", choices=("greedy", "beam", "mcts"))
-    epsilon: float = setting(0.02, "Share of random actions when collecting.", within=_SHARE)
+    epsilon: float = setting(0.05, "Share of random actions when collecting.", within=_SHARE)
     offline_share: float = setting(0.5, "Share of each batch from the offline data.", within=_SHARE)
     capacity: int = setting(1_000_000, "Newest steps that the buffer keeps.", within=(1, 10**8))
     evaluations: int = setting(4, "Progress checks after the first; 0 is none.", within=(0, 10_000))

@@ -4,8 +4,8 @@ data:
   steps: 20000
 online:
   steps: 100000
-  envs: 4
   epsilon: 0.1
   offline_share: 0.1
 loss:
   cql_weight: 0.1
+  advantage_scale: 0.5

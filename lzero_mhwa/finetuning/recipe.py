@@ -16,6 +16,8 @@ _MOST_UPDATES = 50_000
 _BATCH_SIZE = 32
 _RATE_SCALE = 0.5
 _WORLD_WEIGHT = 0.5
+# Online, plain CQL only imitates the agent's own play, and leaves its score where it was.
+_ADVANTAGE_SCALE = 0.5
 _ONLINE_STEPS_PER_UPDATE = 40
 _ADJUSTABLE = ("model.dropout", "model.critic_dropout")
 
@@ -43,7 +45,7 @@ def finetune_config(
     # Online, a known game's whole dataset keeps the model from forgetting.
     limit = parent.data.limit if online and known else _TRANSITIONS
     train = parent.train
-    updates = min(max(train.updates // (3 if online else 6), 1), _MOST_UPDATES)
+    updates = min(max(train.updates // (2 if online else 6), 1), _MOST_UPDATES)
     base = replace(
         parent,
         preset=f"{parent.preset}+{'online' if online else 'finetune'}",
@@ -59,7 +61,8 @@ def finetune_config(
         loss=replace(
             parent.loss,
             world_only_updates=0,
-            world_weight=max(parent.loss.world_weight, _WORLD_WEIGHT),
+            world_weight=_WORLD_WEIGHT if online else max(parent.loss.world_weight, _WORLD_WEIGHT),
+            advantage_scale=_ADVANTAGE_SCALE if online else parent.loss.advantage_scale,
         ),
         train=replace(
             train,

@@ -5,7 +5,7 @@ import hashlib
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,11 +26,6 @@ _CONFIG_FILE = "total_config.py"
 _MAX_CONFIG_BYTES = 2**18
 
 
-class _EvalMode(NamedTuple):
-    forward: Any
-    reset: Any
-
-
 class StockPlayer:
     """The agent sees what LightZero's Atari environment would show it."""
 
@@ -43,7 +38,6 @@ class StockPlayer:
         self.seed: int = cfg.get("seed", 0)
         self.simulations: int = cfg.policy.num_simulations
         self.updates: int | None = self._state.get("last_iter")
-        self.eval_mode = _EvalMode(self._forward, lambda *_: None)
         self.play(self.tasks[0], seeds=[0])  # Refuse a checkpoint that does not fit, at once.
 
     @property
@@ -82,6 +76,7 @@ class StockPlayer:
                 f"LightZero: {first_line(error)}"
             ) from error
         self._policy, self._steps = policy.eval_mode, 0
+        self.eval_mode = policy.eval_mode._replace(forward=self._forward, reset=lambda *_: None)
         self._stacks = [deque[torch.Tensor](maxlen=cfg.model.frame_stack_num) for _ in seeds]
         self._exploration = Exploration(epsilon, seeds)
 

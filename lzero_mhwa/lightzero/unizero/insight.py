@@ -44,7 +44,10 @@ def _attention(trained: LatentTrained, latents: Tensor, actions: Tensor) -> dict
     """Each layer's weights (queries, keys), averaged over its heads."""
     network, maps = trained.model.network, {}
     manager = network.backbone.manager
-    stacks: dict[str, Any] = {"Manager": manager.blocks if manager else [], "Worker": network.backbone.worker}
+    stacks: dict[str, Any] = {
+        "Manager": manager.blocks if manager else [],
+        "Worker": network.backbone.worker,
+    }
     names = {
         b.attention: f"{n} layer {i}"
         for n, blocks in stacks.items()

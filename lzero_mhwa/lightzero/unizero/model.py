@@ -107,4 +107,3 @@ class LatentModel(nn.Module):
         super().train(mode)
         self.target.eval()
         return self
-
