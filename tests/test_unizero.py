@@ -15,8 +15,9 @@ from lzero_mhwa.lightzero.entry import train_unizero_mhwa
 from lzero_mhwa.lightzero.unizero.conversion import convert
 from lzero_mhwa.lightzero.unizero.learning import LatentUpdater, value_targets
 from lzero_mhwa.lightzero.unizero.replay import LatentReplay, LatentWindows
-from lzero_mhwa.lightzero.unizero.search import LatentWorld
+from lzero_mhwa.lightzero.unizero.search import LatentAgent, LatentWorld
 from lzero_mhwa.lightzero.unizero.trained import LatentTrained
+from lzero_mhwa.planning.exploration import Exploration
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import load_config
 from tests.helpers import run_job
@@ -69,6 +70,21 @@ def test_the_cached_search_steps_equal_whole_forward_passes(changes):
             nodes = world.step(nodes, actions[rows, last, None, None]).nodes
             logits = network.heads[0].latent(hidden[rows, 2 * last + 1])
             latents[rows, last + 1] = logits.view(3, 2, 8).softmax(-1).view(3, 16)
+
+
+def test_an_agent_that_keeps_its_cache_judges_as_a_whole_pass_does():
+    trained = LatentTrained.new(small("unizero-cartpole", "model.context_frames=9", "plan.history=5"))
+    network = trained.model.network
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    agent = LatentAgent(trained, "CartPole", Exploration(), seeds=[1, 2, 3])
+    for step, envs in enumerate([[0, 1, 2]] * 2 + [[2, 0]] * 2 + [[1, 2]] + [[1]] * 5):
+        agent.reset([2] if step == 3 else [])
+        priors = agent.act(torch.randn(len(envs), 4), torch.ones(len(envs), 2), envs).priors
+        with torch.inference_mode():
+            latents, actions, steps = agent.padded_histories(envs)
+            hidden = network(latents, actions).hidden[range(len(envs)), 2 * steps - 2]
+            np.testing.assert_allclose(priors, network.heads[0].policy(hidden).softmax(-1), atol=1e-4)
 
 
 @given(st.integers(0, 12), st.booleans(), st.integers(1, 5), st.booleans())

@@ -4,6 +4,7 @@ unizero:
   task: cartpole
   temperature: 0.5
   support: 20
+  latent_weight: 2
 model:
   context_frames: 5
   width: 64
@@ -15,7 +16,7 @@ loss:
   discount: 0.99
   td_steps: 20
 train:
-  updates: 2000
+  updates: 2800
   batch_size: 64
   learning_rate: 0.001
   muon_learning_rate: 0.002
@@ -26,8 +27,8 @@ train:
 plan:
   history: 1
   max_depth: 4
-  simulations: 8
+  simulations: 10
 online:
-  steps: 60000
+  steps: 90000
   envs: 32
   evaluation_episodes: 8

@@ -1,8 +1,8 @@
-# VisualMatch at the UniZero paper's memory length and budget.
+# VisualMatch at the UniZero paper's memory length.
 preset: unizero-visual-match
 unizero:
   memory_length: 60
 train:
-  updates: 20000
+  updates: 2500
 online:
-  steps: 1000000
+  steps: 600000

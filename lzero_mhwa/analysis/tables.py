@@ -32,11 +32,12 @@ def score_table(results: dict[str, Any]) -> TextTable:
         f"Mean return over {protocol['episodes']} episodes "
         f"({protocol['planner']}; {Protocol.read(protocol)})"
     )
+    digits = 2 if "VisualMatch" in results["games"] else 1  # Its score is a rate of success.
     rows = [
         [
             game + _OTHER_ROM * on_wrong_rom(game, result),
-            _number(result["mean_return"]),
-            " to ".join(map(_number, result["mean_return_interval"] or [None])),
+            _number(result["mean_return"], digits),
+            " to ".join(_number(x, digits) for x in result["mean_return_interval"] or [None]),
             _number(result["random_return"]),
             _number(result["dataset_mean_return"])
             + " (clipped)" * result.get("dataset_rewards_clipped", False),

@@ -65,6 +65,8 @@ class VisualMatch:
 
     def _observe(self) -> NDArray[np.float32]:
         (row, column), size = self._place, 2 * _SIGHT + 1
-        seen = np.pad(self._grid, _SIGHT)[row : row + size, column : column + size]
+        world = np.zeros(np.add(self._grid.shape, 2 * _SIGHT), np.int64)
+        world[_SIGHT:-_SIGHT, _SIGHT:-_SIGHT] = self._grid
+        seen = world[row : row + size, column : column + size]
         seen[_SIGHT, _SIGHT] = _AGENT
         return np.ascontiguousarray(_COLOURS[seen].transpose(2, 0, 1))

@@ -49,7 +49,8 @@ def _build_optimizers(
         # Gates, and layers that end in classes, have rows of very unequal importance.
         hidden = [p for p in matrices if min(p.shape[-2:]) >= 16 and len(p) not in class_counts]
         matrices = [p for p in matrices if p not in set(hidden)]
-        optimizers.append(Muon(hidden, config.muon_learning_rate, config.weight_decay))
+        if hidden:
+            optimizers.append(Muon(hidden, config.muon_learning_rate, config.weight_decay))
     groups: list[dict[str, Any]] = [
         {"params": matrices, "weight_decay": config.weight_decay},
         {"params": undecayed, "weight_decay": 0.0},

@@ -33,6 +33,12 @@ class Slots:
         self._data[..., first : self.used, :] = 0  # A mask would not hide a stray NaN.
         return first
 
+    def keep(self, trees: Tensor, slots: int) -> None:
+        """Free all but the first slots of some trees. Branches over the rest become invalid."""
+        self.used = slots
+        if not torch.equal(trees, torch.arange(self._data.shape[2], device=trees.device)):
+            self._data = self._data.index_select(2, trees)
+
     def memories(self, visible: Tensor) -> list[Memory]:
         layers = self._data[..., : visible.shape[-1], :]
         return [Memory(layer[0], layer[1], visible) for layer in layers]

@@ -47,6 +47,17 @@ class LatentWorld:
         growth = Growth(self._network.backbone, store, empty, x.shape[1])
         return LatentNodes(growth.run(x[:, None], 0, last)[:, :, 0], store, growth.grown(last + 1))
 
+    def follow(self, roots: LatentNodes, trees: Tensor, actions: Tensor, latents: Tensor) -> LatentNodes:
+        """Drop the searches below `roots`, and extend some trees (E,) by a step that was played."""
+        network, store = self._network, roots.store
+        branches = Branches(*(tensor[trees] for tensor in roots.branches))
+        store.worker.keep(trees, branches.worker_slots.shape[-1])
+        store.manager.keep(trees, branches.manager_slots.shape[-1])
+        positions = branches.length + torch.arange(2, device=trees.device)
+        x = torch.stack([network.action(actions), latents], 1) + network.position(positions)
+        growth, one = Growth(network.backbone, store, branches, 2), torch.ones_like(branches.length)
+        return LatentNodes(growth.run(x[:, None], 0, one)[:, :, 0], store, growth.grown(2 * one))
+
     def appraise(self, nodes: LatentNodes) -> tuple[Tensor, Tensor]:
         """The policy's logits (E, actions) and the value (E,) of one node in each tree."""
         hidden = nodes.hidden[:, 0]
@@ -74,7 +85,10 @@ class Choices(NamedTuple):
 
 
 class LatentAgent:
-    """Keeps each environment's latest latents and actions. With `seeds`, it explores."""
+    """Keeps each environment's latest latents and actions. With `seeds`, it explores.
+
+    It caches what the model has read, so it must be replaced once the weights have changed.
+    """
 
     def __init__(
         self,
@@ -89,6 +103,8 @@ class LatentAgent:
         self._generators = defaultdict(
             np.random.default_rng, enumerate(map(np.random.default_rng, seeds or ()))
         )
+        self._roots: LatentNodes | None = None
+        self._trees: dict[int, int] = {}  # Each environment's place among those roots.
         kept = self._config.plan.history
         self.histories: dict[int, deque[tuple[Tensor, int]]] = defaultdict(
             lambda: deque(maxlen=kept)
@@ -104,9 +120,7 @@ class LatentAgent:
         if model.training:
             model.eval()
         newest = model.network.encode(observations.to(device)[:, None])[:, 0]
-        for env, latent in zip(envs, newest, strict=True):
-            self.histories[env].append((latent, 0))
-        roots = self._world.start(*self.padded_histories(envs))
+        roots = self._advance(envs, newest)
         logits, values = self._world.appraise(roots)
         priors = logits.masked_fill(masks.to(device) == 0, -torch.inf).softmax(-1)
         searched = self._with_noise(priors, envs) if self._explores else priors
@@ -134,6 +148,21 @@ class LatentAgent:
         for env, latent, action in zip(envs, newest, actions, strict=True):
             self.histories[env][-1] = latent, action
         return Choices(actions, priors.cpu().numpy(), visits, values.tolist())
+
+    def _advance(self, envs: Sequence[int], newest: Tensor) -> LatentNodes:
+        """Positions are absolute, so the cache serves until a history slides or starts again."""
+        pasts = [self.histories[env] for env in envs]
+        cached = all(0 < len(past) < self._config.plan.history for past in pasts)
+        played = [past[-1][1] for past in pasts] if cached else []
+        for past, latent in zip(pasts, newest, strict=True):
+            past.append((latent, 0))
+        if cached and self._roots is not None and self._trees.keys() >= set(envs):
+            trees, actions = torch.tensor([[self._trees[env] for env in envs], played]).to(newest.device)
+            self._roots = self._world.follow(self._roots, trees, actions, newest)
+        else:
+            self._roots = self._world.start(*self.padded_histories(envs))
+        self._trees = {env: tree for tree, env in enumerate(envs)}
+        return self._roots
 
     def padded_histories(self, envs: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
         """Latents (N, T, D), actions (N, T) and the number of steps (N,)."""
