@@ -1,9 +1,11 @@
 """MHWA: a multi-timescale hierarchical world-action model for offline Atari."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # `zoo_finder` loads this file whenever Python starts, and `typing` is slow.
 if TYPE_CHECKING:
+    from typing import Any
+
     from lzero_mhwa.agent import Agent
     from lzero_mhwa.data.episodes import Dataset, Episode
     from lzero_mhwa.dream import DreamEnv
@@ -25,7 +27,7 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

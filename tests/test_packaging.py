@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import venv
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,16 @@ env = AtariEnvLightZero(config)
 env.seed(0)
 print(len(env.reset()["action_mask"]), atari_env_action_space_map["PongNoFrameskip-v4"])
 """
+EDITABLE = """
+import importlib.machinery, importlib.util, sys
+sys.modules["lzero"] = importlib.util.module_from_spec(
+    importlib.machinery.PathFinder.find_spec("lzero", [{!r}])
+)
+import zoo.memory.cloned, zoo.memory.config.memory_unizero_config
+print(zoo.memory.cloned.__file__)
+"""
 SITE_PACKAGES = Path(sysconfig.get_path("purelib"))
+STOCK_ZOO = Path(find_spec("lzero").origin).parent.parent / "zoo"
 
 
 def output(*command, cwd):
@@ -60,8 +70,8 @@ def test_install_run_and_uninstall(source, repository, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
     python = tmp_path / "env" / "bin" / "python"
     (packages,) = (tmp_path / "env" / "lib").glob("*/site-packages")
-    (packages / "borrowed.pth").write_text(str(SITE_PACKAGES))
-    stock = contents(shutil.copytree(SITE_PACKAGES / "zoo", packages / "zoo"))
+    (packages / "borrowed.pth").write_text(f"{SITE_PACKAGES}\n{STOCK_ZOO.parent}")
+    stock = contents(shutil.copytree(STOCK_ZOO, packages / "zoo"))
 
     target = f"git+{repository.as_uri()}"
     if source == "wheel":
@@ -69,7 +79,9 @@ def test_install_run_and_uninstall(source, repository, tmp_path):
         (target,) = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(target).namelist()
         others = [name for name in names if not name.startswith("lzero_mhwa")]
-        assert others == ["zoo/atari/config/atari_mhwa_config.py"]
+        assert sorted(others) == sorted(
+            str(path.relative_to(ROOT)) for path in ROOT.glob("zoo/**/*_config.py")
+        )
     output(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", target, cwd=tmp_path)
 
     where = output(python, "-c", "import lzero_mhwa; print(lzero_mhwa.__file__)", cwd=tmp_path)
@@ -78,6 +90,13 @@ def test_install_run_and_uninstall(source, repository, tmp_path):
     assert "Freeway" in output(python, "-m", SCRIPT, *options, cwd=tmp_path)
     assert (tmp_path / "runs" / "Freeway-smoke-seed1" / "report.html").exists()
     assert output(python, "-c", STOCK_ENV, cwd=tmp_path).endswith("6 6\n")
+
+    # An editable LightZero is found by a finder of its own, which a folder on the path would beat.
+    clone = tmp_path / "clone"
+    (clone / "lzero").mkdir(parents=True)
+    (clone / "lzero" / "__init__.py").touch()
+    shutil.copytree(packages / "zoo" / "memory" / "envs", clone / "zoo" / "memory" / "cloned")
+    assert output(python, "-c", EDITABLE.format(str(clone)), cwd=tmp_path).startswith(str(clone))
 
     output(python, "-m", "pip", "uninstall", "--yes", "lzero_mhwa", cwd=tmp_path)
     assert contents(packages / "zoo") == stock
