@@ -19,7 +19,9 @@ class BuildBesideLightZero(build_py):
     def run(self) -> None:
         super().run()
         # An editable wheel is assembled in the install folder, and any other in the build folder.
-        installed = self.get_finalized_command("install").install_lib if self.editable_mode else None
+        installed = (
+            self.get_finalized_command("install").install_lib if self.editable_mode else None
+        )
         Path(installed or self.build_lib, "lzero_mhwa_zoo.pth").write_text(START_UP)
 
 

@@ -28,7 +28,9 @@ def test_its_model_plays_reports_and_fine_tunes(old, tmp_path):
     assert "sticky protocol" in old.report_file.read_text()
     (section,) = compare(load_results([old.path]))["protocols"]
     assert section["protocol"]["name"] == "sticky"
-    assert "Pong" in run_job(finetune_config(old, None, [], online=False), tmp_path / "new")["games"]
+    assert (
+        "Pong" in run_job(finetune_config(old, None, [], online=False), tmp_path / "new")["games"]
+    )
 
 
 def test_its_checkpoint_resumes_on_its_tokens(old, capsys):

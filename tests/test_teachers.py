@@ -14,6 +14,7 @@ from lzero_mhwa.envs.atari import AtariGame, View
 from lzero_mhwa.lightzero import upstream
 from lzero_mhwa.lightzero.agents import load_agent
 from lzero_mhwa.lightzero.teaching import record_agent
+from lzero_mhwa.run import RunFolder
 from lzero_mhwa.seeding import derive_seed
 from lzero_mhwa.settings import load_config
 from tests.helpers import mhwa, results_of
@@ -111,5 +112,7 @@ def test_an_mhwa_agent_teaches_and_its_dataset_can_be_extended(run, tmp_path):
     extended, at_once = (record_agent(load_agent(run), tmp_path / name, config) for name in "ab")
     assert extended.fingerprint == at_once.fingerprint
     assert_replays(extended, config.env)
+    last = load_agent(RunFolder(run).checkpoints()[-1])
+    assert record_agent(last, tmp_path / "d", config).fingerprint == at_once.fingerprint
     with pytest.raises(MhwaError, match="not trained on Alien"):
         record_agent(load_agent(run), tmp_path / "c", load_config(["quick"], ["games=Alien"]))

@@ -73,7 +73,9 @@ def test_the_cached_search_steps_equal_whole_forward_passes(changes):
 
 
 def test_an_agent_that_keeps_its_cache_judges_as_a_whole_pass_does():
-    trained = LatentTrained.new(small("unizero-cartpole", "model.context_frames=9", "plan.history=5"))
+    trained = LatentTrained.new(
+        small("unizero-cartpole", "model.context_frames=9", "plan.history=5")
+    )
     network = trained.model.network
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.3)
@@ -84,7 +86,9 @@ def test_an_agent_that_keeps_its_cache_judges_as_a_whole_pass_does():
         with torch.inference_mode():
             latents, actions, steps = agent.padded_histories(envs)
             hidden = network(latents, actions).hidden[range(len(envs)), 2 * steps - 2]
-            np.testing.assert_allclose(priors, network.heads[0].policy(hidden).softmax(-1), atol=1e-4)
+            np.testing.assert_allclose(
+                priors, network.heads[0].policy(hidden).softmax(-1), atol=1e-4
+            )
 
 
 @given(st.integers(0, 12), st.booleans(), st.integers(1, 5), st.booleans())
@@ -189,8 +193,7 @@ def test_several_games_share_a_model_and_have_their_own_heads(tmp_path):
     assert [game["online"]["episode_steps"] for game in results["games"].values()] == [[4, 4]] * 2
     assert results["protocol"]["name"] == "sticky"
     first, second = (
-        heads.value[-1].weight
-        for heads in LatentTrained.load(RunFolder(tmp_path)).model.network.heads
+        heads.value[-1].weight for heads in load_agent(tmp_path).player.trained.model.network.heads
     )
     assert first.any()
     assert not torch.equal(first, second)

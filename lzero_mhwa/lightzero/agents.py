@@ -1,7 +1,7 @@
 """Any finished agent as a player: a run of ours, or a checkpoint of LightZero's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,23 +41,22 @@ def load_agent(path: Path, overrides: Sequence[str] = ()) -> LoadedAgent:
         return _load_stock(path, with_play_settings(Config(), overrides))
     trained_with = run.config()
     weights = path if path.is_file() else run.model_file
-    trained: Any
-    if trained_with.algorithm == "mhwa":
-        trained, data = Trained.load(run, overrides), run.read(run.data_file)["games"]
+    if not weights.exists():
+        raise run.unfinished(weights)
+    tokens = trained_with.algorithm == "mhwa"
+    if tokens and not path.is_file():
+        policy = as_player(Trained.load(run, overrides), run)
     else:
-        from lzero_mhwa.lightzero.unizero.trained import LatentTrained
-
-        trained, data = LatentTrained.load(run, overrides), {}
-    if path.is_file():
-        trained.load_weights(path)
-    header = results_header(trained.config, trained_with)
-    return LoadedAgent(as_player(trained, run), trained.config, header, weights, data)
+        config = with_play_settings(replace(trained_with, device="auto"), overrides)
+        policy = create_policy(compiled_config(config, run).policy, enable_field=["eval"])
+        policy.trained.load_weights(weights)
+    config, data = policy.trained.config, run.read(run.data_file)["games"] if tokens else {}
+    return LoadedAgent(policy, config, results_header(config, trained_with), weights, data)
 
 
-def as_player(trained: Any, run: RunFolder) -> Player:
+def as_player(trained: Trained, run: RunFolder) -> Any:
     cfg = compiled_config(trained.config, run)
-    player: Player = create_policy(cfg.policy, model=trained, enable_field=["eval"])
-    return player
+    return create_policy(cfg.policy, model=trained, enable_field=["eval"])
 
 
 def _load_stock(path: Path, config: Config) -> LoadedAgent:

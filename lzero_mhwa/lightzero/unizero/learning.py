@@ -40,7 +40,10 @@ class LatentUpdater(BaseUpdater):
         bins = 2 * config.unizero.support + 1
         super().__init__(trained.model, config, trained.hardware, {bins})
         target, network = self._model.target, self._model.network
-        self._weights: tuple[list[Tensor], list[Tensor]] = [*target.parameters()], [*network.parameters()]
+        self._weights: tuple[list[Tensor], list[Tensor]] = (
+            [*target.parameters()],
+            [*network.parameters()],
+        )
         self._statistics = [*target.buffers()], [*network.buffers()]
         self._support, self._inverse = scalar_support(
             config.unizero.support, trained.hardware.device

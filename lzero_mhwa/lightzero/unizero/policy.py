@@ -26,15 +26,10 @@ from lzero_mhwa.settings import config_from_dict
 class UniZeroMhwaPolicy(SegmentPolicy):
     config: ClassVar[dict[str, Any]] = {"type": "unizero_mhwa"}
 
-    def _create_model(
-        self, cfg: EasyDict, model: LatentModel | LatentTrained | None = None
-    ) -> LatentModel:
-        if isinstance(model, LatentTrained):
-            self.trained = model
-        else:
-            self.trained = LatentTrained.new(config_from_dict(cfg.settings))
-            if model is not None:
-                self.trained.model.load_state_dict(model.state_dict())
+    def _create_model(self, cfg: EasyDict, model: LatentModel | None = None) -> LatentModel:
+        self.trained = LatentTrained.new(config_from_dict(cfg.settings))
+        if model is not None:
+            self.trained.model.load_state_dict(model.state_dict())
         self.tasks = self.trained.config.tasks
         return self.trained.model
 

@@ -47,7 +47,9 @@ class LatentWorld:
         growth = Growth(self._network.backbone, store, empty, x.shape[1])
         return LatentNodes(growth.run(x[:, None], 0, last)[:, :, 0], store, growth.grown(last + 1))
 
-    def follow(self, roots: LatentNodes, trees: Tensor, actions: Tensor, latents: Tensor) -> LatentNodes:
+    def follow(
+        self, roots: LatentNodes, trees: Tensor, actions: Tensor, latents: Tensor
+    ) -> LatentNodes:
         """Drop the searches below `roots`, and extend some trees (E,) by a step that was played."""
         network, store = self._network, roots.store
         branches = Branches(*(tensor[trees] for tensor in roots.branches))
@@ -157,7 +159,9 @@ class LatentAgent:
         for past, latent in zip(pasts, newest, strict=True):
             past.append((latent, 0))
         if cached and self._roots is not None and self._trees.keys() >= set(envs):
-            trees, actions = torch.tensor([[self._trees[env] for env in envs], played]).to(newest.device)
+            trees, actions = torch.tensor([[self._trees[env] for env in envs], played]).to(
+                newest.device
+            )
             self._roots = self._world.follow(self._roots, trees, actions, newest)
         else:
             self._roots = self._world.start(*self.padded_histories(envs))

@@ -1,7 +1,6 @@
 """A latent model with its settings, as a run folder stores them."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
@@ -12,7 +11,6 @@ from lzero_mhwa.lightzero.unizero.model import LatentModel
 from lzero_mhwa.lightzero.unizero.tasks import find_spaces
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.seeding import derive_seed
-from lzero_mhwa.settings import with_play_settings
 from lzero_mhwa.trained import fill_weights, read_model_file
 from lzero_mhwa.weights import save_weights
 
@@ -37,11 +35,3 @@ class LatentTrained:
 
     def load_weights(self, path: Path) -> None:
         fill_weights(self.model, read_model_file(path, _KIND)[0], path)
-
-    @classmethod
-    def load(cls, run: RunFolder, overrides: Sequence[str] = ()) -> "LatentTrained":
-        if not run.model_file.exists():
-            raise run.unfinished(run.model_file)
-        trained = cls.new(with_play_settings(replace(run.config(), device="auto"), overrides))
-        trained.load_weights(run.model_file)
-        return trained
