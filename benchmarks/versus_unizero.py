@@ -1,9 +1,9 @@
 """Time `unizero_mhwa` beside LightZero's UniZero on its own Atari config, in turn.
 
-    python benchmarks/versus_unizero.py [--steps 6] [--rounds 3]
+    python benchmarks/versus_unizero.py [--steps 6] [--rounds 3] [--batch-size 64]
 
 Both have random weights, width 768, 50 simulations and 8 environments of Pong. Collection is
-`MuZeroCollector` on episodes cut at `--steps`, without the resets. An update includes its sample.
+`MuZeroCollector` on episodes cut at `--steps`, without the resets.
 """
 
 import argparse
@@ -65,11 +65,13 @@ def stock_configs() -> Any:
     return main_config, create_config
 
 
-def compare(steps: int, rounds: int, folder: Path, logs: dict[str, Any]) -> dict[str, Any]:
+def compare(options: argparse.Namespace, folder: Path, logs: dict[str, Any]) -> dict[str, Any]:
     from ding.envs import create_env_manager, get_vec_env_setting
     from lzero.mcts import UniZeroGameBuffer
 
+    steps, rounds, batch_size = options.steps, options.rounds, options.batch_size
     main_config, create_config = stock_configs()
+    main_config.policy.batch_size = batch_size
     config = convert(main_config, create_config, None)
     config.env.max_episode_steps = main_config.env.collect_max_episode_steps = steps
     config.device = "cpu"
@@ -96,13 +98,11 @@ def compare(steps: int, rounds: int, folder: Path, logs: dict[str, Any]) -> dict
         for name, clock in clocks.items():
             rates[name].append(clock.steps_per_second())
 
-    sampled = [*buffer.sample(cfg.policy.batch_size, stock), 0]
+    sampled = []
     updates = {
-        "stock": lambda: stock.learn_mode.forward(
-            [*buffer.sample(cfg.policy.batch_size, stock), 0]
-        ),
-        "stock_without_its_sample": lambda: stock.learn_mode.forward(sampled),
-        "ours": lambda: ours.learn_mode.forward(replay.batch(0)),
+        "stock_sample": lambda: sampled.append(buffer.sample(batch_size, stock)),
+        "stock_step": lambda: stock.learn_mode.forward([*sampled.pop(), 0]),
+        "ours_sample_and_step": lambda: ours.learn_mode.forward(replay.batch(0)),
     }
     backbone = ours.trained.model.network.backbone
     idle = sum(size(module) for module in backbone.modules() if isinstance(module, Experts)) // 2
@@ -120,10 +120,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--batch-size", type=int, default=64)
     options = parser.parse_args()
     tune_process()
     with TemporaryDirectory() as folder, scratch_logs() as logs, quiet_imports():
-        figures = compare(options.steps, options.rounds, Path(folder), logs)
+        figures = compare(options, Path(folder), logs)
     print(json.dumps(figures))
 
 

@@ -9,10 +9,14 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 
 class ZooFinder:
     @staticmethod
-    def find_spec(name: str, path: "list[str] | None", target: object = None) -> ModuleSpec | None:
+    def find_spec(name: str, path: "Sequence[str] | None", target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "zoo":
             return None
         from importlib.util import find_spec

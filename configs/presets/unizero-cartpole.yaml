@@ -4,7 +4,6 @@ unizero:
   task: cartpole
   temperature: 0.5
   support: 20
-  latent_weight: 2
 model:
   context_frames: 5
   width: 64
@@ -16,10 +15,10 @@ loss:
   discount: 0.99
   td_steps: 20
 train:
-  updates: 2800
+  updates: 2000
   batch_size: 64
-  learning_rate: 0.001
-  muon_learning_rate: 0.002
+  learning_rate: 0.003
+  muon_learning_rate: 0.004
   warmup_updates: 20
   decay_share: 0.5
   max_gradient_norm: 5
@@ -27,8 +26,8 @@ train:
 plan:
   history: 1
   max_depth: 4
-  simulations: 10
+  simulations: 8
 online:
-  steps: 90000
+  steps: 60000
   envs: 32
   evaluation_episodes: 8
