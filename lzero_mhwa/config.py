@@ -206,6 +206,12 @@ class PlanConfig:
     max_depth: int = setting(6, "MCTS: deepest step imagined.", within=(1, 64))
     branches: int = setting(18, "MCTS: best actions by Q that a node considers.", within=(1, 18))
     temperature: float = setting(1.0, "MCTS: the prior is softmax(Q / this).", within=(1e-4, 1000))
+    siblings: int = setting(
+        1,
+        "MCTS: children imagined in one pass. It changes only the speed.",
+        within=(1, 18),
+        free=True,
+    )
     draft: bool = setting(True, "Decode by draft and verify instead of one by one.", free=True)
 
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 class ZooFinder:
     @staticmethod
-    def find_spec(name: str, path: "Sequence[str] | None", target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        name: str, path: "Sequence[str] | None", target: object = None
+    ) -> ModuleSpec | None:
         if name.partition(".")[0] != "zoo":
             return None
         from importlib.util import find_spec

@@ -91,6 +91,20 @@ def test_an_agent_that_keeps_its_cache_judges_as_a_whole_pass_does():
             )
 
 
+def test_imagining_siblings_together_changes_no_visit():
+    visits = []
+    for siblings in 1, 3, 4:
+        settings = [f"plan.siblings={siblings}", "plan.simulations=30", "plan.max_depth=4"]
+        trained = LatentTrained.new(small("unizero-visual-match", *settings))
+        for weight in trained.model.parameters():
+            torch.nn.init.normal_(weight, std=0.3)
+        agent = LatentAgent(trained, "VisualMatch", Exploration())
+        steps = [agent.act(torch.rand(5, 3, 5, 5), torch.ones(5, 4), range(5)) for _ in range(3)]
+        visits.append([step.visits.tolist() for step in steps])
+    assert visits[0] == visits[1] == visits[2]
+    assert (np.sum(visits[0], -1) == 30).all()
+
+
 @given(st.integers(0, 12), st.booleans(), st.integers(1, 5), st.booleans())
 def test_value_targets_match_a_plain_loop(end, terminated, steps, whole):
     generator, first = np.random.default_rng(end), 0 if whole else steps

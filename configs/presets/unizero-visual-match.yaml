@@ -30,6 +30,7 @@ eval:
 plan:
   max_depth: 2
   simulations: 8
+  siblings: 2
 online:
   steps: 100000
   envs: 128

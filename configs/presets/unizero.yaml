@@ -25,6 +25,7 @@ eval:
 plan:
   history: 4
   simulations: 50
+  siblings: 6
 online:
   steps: 100000
   envs: 8

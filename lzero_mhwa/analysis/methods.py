@@ -136,7 +136,7 @@ def _facts(content: dict[str, Any]) -> dict[str, Any]:
         **{
             f"plan.{name}": value
             for name, value in played.get("plan", {}).items()
-            if name != "draft"
+            if name not in ("draft", "siblings")
         },
         # Models of one game each are a method across games. A model of several stands alone.
         "games": "+".join(training["games"]) if len(training["games"]) > 1 else "one",

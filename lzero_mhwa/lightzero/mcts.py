@@ -11,9 +11,9 @@
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,9 +30,16 @@ _PB_C_INIT = 1.25 * math.sqrt(2)  # MuZero's constant, made up for the doubled v
 _SMALLEST_VALUE_RANGE = 0.01
 _PRIOR_SPACING = 1e-4
 _TRAVERSALS = 8
+_ONE_PLAYER = [-1]
 
-# For one node in each tree: scores (E, actions), -inf where illegal, and the value (E,).
+# For nodes (E, K): scores (E, K, actions), -inf where illegal, and values (E, K).
 Appraisal = tuple[Tensor, Tensor]
+
+
+class _Outcome(NamedTuple):
+    reward: float
+    end: float
+    child: "_Node"
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,8 @@ class _Node:
     value: float
     actions: list[int]  # Best first. Empty where the search goes no deeper.
     scores: list[float]  # The prior is their softmax.
-    column: int  # Among the imagined nodes.
+    column: int = 0  # Among the imagined nodes.
+    outcomes: dict[int, _Outcome] = field(default_factory=dict)  # Imagined so far, by rank.
 
     def logits(self, temperature: float) -> list[float]:
         if not self.actions:
@@ -51,15 +59,19 @@ class _Node:
         ]
 
 
-def _nodes_from(appraisal: Appraisal, branches: int, column: int) -> list[_Node]:
+def _nodes_from(appraisal: Appraisal, branches: int, first_column: int) -> list[list[_Node]]:
     ranked, order = appraisal[0].sort(descending=True, stable=True)
-    nodes = []
-    for scores, actions, value in zip(
-        ranked.tolist(), order.tolist(), appraisal[1].tolist(), strict=True
-    ):
-        count = min(branches, sum(map(math.isfinite, scores)))
-        nodes.append(_Node(value, actions[:count], scores[:count], column))
-    return nodes
+    counts = ranked.isfinite().sum(-1).clamp(max=branches)
+    tables = zip(*(part.tolist() for part in (appraisal[1], order, ranked, counts)), strict=True)
+    return [
+        [
+            _Node(value, actions[:count], scores[:count], column)
+            for column, (value, actions, scores, count) in enumerate(
+                zip(*tree, strict=True), first_column
+            )
+        ]
+        for tree in tables
+    ]
 
 
 def tree_search(world: World[NodesT], roots: NodesT, config: PlanConfig, discount: float) -> Tensor:
@@ -73,7 +85,7 @@ def visit_counts(
     """Search with Q as the scores, and the best Q as a node's value."""
 
     def appraise(nodes: NodesT) -> Appraisal:
-        q = world.q_values(nodes)[:, 0]
+        q = world.q_values(nodes)
         return q, q.amax(-1)
 
     return search(world, roots, appraise(roots), appraise, config, discount)
@@ -87,71 +99,84 @@ def search(
     config: PlanConfig,
     discount: float,
 ) -> Tensor:
-    """Visits of the root's actions (E, actions), plus a fraction that ranks them by score."""
-    root_scores = at_roots[0]
-    trees, imagined, columns = len(root_scores), roots, 1
-    table = [_nodes_from(at_roots, config.branches, 0)]  # By simulation, then by tree.
-    centres = [node.value for node in table[0]]
-    one_player = [-1] * trees
+    """Visits of the root's actions (E, actions), plus a fraction that ranks them by score.
 
-    tree = mz_tree.Roots(trees, [list(range(len(node.actions))) for node in table[0]])
-    for _ in range(2):
-        logits = [node.logits(config.temperature) for node in table[0]]
-        tree.prepare_no_noise([0.0] * trees, logits, one_player)
-    ranges = mz_tree.MinMaxStatsList(trees)
-    ranges.set_delta(_SMALLEST_VALUE_RANGE)
-
-    for simulation in range(1, config.simulations + 1):
-        origins, ranks, paths = _traverse(tree, ranges, discount, trees)
-        parents = [table[origin][index] for index, origin in enumerate(origins)]
-        # Below a node without actions, this reward keeps the value exactly as it is.
-        leaves, rewards = list(parents), [(1 - discount) * parent.value for parent in parents]
-        if any(parent.actions for parent in parents):
-            chosen = [(p.actions or [0])[rank] for p, rank in zip(parents, ranks, strict=True)]
-            picks = torch.tensor([[p.column for p in parents], chosen], device=root_scores.device)
-            step = world.step(imagined.select(picks[0, :, None]), picks[1, :, None, None])
-            children = _nodes_from(appraise(step.nodes), config.branches, columns)
-            imagined, columns = imagined.join(step.nodes), columns + 1
-            outcomes = zip(step.reward[:, 0].tolist(), step.end[:, 0].tolist(), strict=True)
-            depths = paths.get_search_len()
-            for index, (reward, end) in enumerate(outcomes):
-                parent = parents[index]
-                if not parent.actions:
-                    continue
-                regret = parent.scores[0] - parent.scores[ranks[index]]
-                rewards[index] = reward - config.regret_weight * regret
-                leaves[index] = children[index]
-                if end > 0.5 or depths[index] >= config.max_depth:
-                    leaves[index] = _Node(0.0 if end > 0.5 else children[index].value, [], [], 0)
-        table.append(leaves)
-        # Taking c from values and (1 - discount) c from rewards takes c from every return.
-        rewards = [r - (1 - discount) * c for r, c in zip(rewards, centres, strict=True)]
-        values = [leaf.value - c for leaf, c in zip(leaves, centres, strict=True)]
-        logits = [leaf.logits(config.temperature) for leaf in leaves]
-        for _ in range(2):
-            mz_tree.batch_backpropagate(
-                simulation, discount, rewards, values, logits, ranges, paths, one_player
-            )
-
-    counts = torch.zeros(root_scores.shape)
-    for row, root, visits in zip(counts, table[0], tree.get_distributions(), strict=True):
-        row[root.actions] = torch.tensor([n / 2 + 1 / (2 + i) for i, n in enumerate(visits)])
-    return counts.to(root_scores.device)
-
-
-def _traverse(
-    tree: Any, ranges: Any, discount: float, trees: int
-) -> tuple[list[int], list[int], Any]:
-    """Walk to a leaf in each tree. Returns its parent's simulation, its rank, and the paths.
-
-    Scores within 1e-6 of each other count as tied, which happens by chance about once in 50,000
-    choices. A walk changes nothing, so taking the least of several makes the same choice each time.
+    Each tree goes on by itself until it needs a node that has not been imagined. A node's children
+    are first visited in order of rank, so the next few are imagined along with it.
     """
-    walks = []
-    for _ in range(_TRAVERSALS):
-        paths = mz_tree.ResultsWrapper(trees)
-        origins, _, ranks, _ = mz_tree.batch_traverse(
-            tree, _PB_C_BASE, _PB_C_INIT, discount, ranges, paths, [-1] * trees
-        )
-        walks.append((origins, ranks, paths))
-    return min(walks, key=lambda walk: walk[:2])
+    device = at_roots[0].device
+    trees = [_Tree(root, config, discount) for (root,) in _nodes_from(at_roots, config.branches, 0)]
+    width = min(config.siblings, max(len(tree.root.actions) for tree in trees))
+    searches, imagined, columns = [tree.simulate() for tree in trees], roots, 1
+    while any(wanted := [next(one, None) for one in searches]):
+        # A finished tree, or a node with too few actions, repeats itself to fill the batch.
+        asked = [request or (tree.root, 0) for request, tree in zip(wanted, trees, strict=True)]
+        parents = torch.tensor([[parent.column] for parent, _ in asked], device=device)
+        actions = [[(parent.actions[rank:] * width)[:width]] for parent, rank in asked]
+        step = world.step(imagined.select(parents), torch.tensor(actions, device=device))
+        children = _nodes_from(appraise(step.nodes), config.branches, columns)
+        imagined, columns = imagined.join(step.nodes), columns + width
+        outcomes = zip(step.reward.tolist(), step.end.tolist(), children, strict=True)
+        for (parent, rank), own in zip(asked, outcomes, strict=True):
+            parent.outcomes.update(enumerate(map(_Outcome, *own), rank))
+
+    counts = [[0.0] * at_roots[0].shape[-1] for _ in trees]
+    for row, tree in zip(counts, trees, strict=True):
+        for rank, (action, visits) in enumerate(zip(tree.root.actions, tree.visits(), strict=True)):
+            row[action] = visits + 1 / (2 + rank)
+    return torch.tensor(counts, device=device)
+
+
+class _Tree:
+    """One environment's search."""
+
+    def __init__(self, root: _Node, config: PlanConfig, discount: float) -> None:
+        self.root, self._config, self._discount = root, config, discount
+        self._tree = mz_tree.Roots(1, [list(range(len(root.actions)))])
+        for _ in range(2):
+            self._tree.prepare_no_noise([0.0], [root.logits(config.temperature)], _ONE_PLAYER)
+        self._ranges = mz_tree.MinMaxStatsList(1)
+        self._ranges.set_delta(_SMALLEST_VALUE_RANGE)
+
+    def visits(self) -> list[float]:
+        return [count / 2 for count in self._tree.get_distributions()[0]]
+
+    def simulate(self) -> Iterator[tuple[_Node, int]]:
+        """Yield each node and rank whose outcome must be filled in before the search goes on."""
+        config, discount, centre = self._config, self._discount, self.root.value
+        nodes = [self.root]  # By simulation.
+        for simulation in range(1, config.simulations + 1):
+            origin, rank, path = self._traverse()
+            parent = leaf = nodes[origin]
+            # Below a node without actions, this reward keeps the value exactly as it is.
+            reward = (1 - discount) * parent.value
+            if parent.actions:
+                if rank not in parent.outcomes:
+                    yield parent, rank
+                reward, end, leaf = parent.outcomes[rank]
+                reward -= config.regret_weight * (parent.scores[0] - parent.scores[rank])
+                if end > 0.5 or path.get_search_len()[0] >= config.max_depth:
+                    leaf = _Node(0.0 if end > 0.5 else leaf.value, [], [])
+            nodes.append(leaf)
+            # Taking c from values and (1 - discount) c from rewards takes c from every return.
+            rewards, values = [reward - (1 - discount) * centre], [leaf.value - centre]
+            logits = [leaf.logits(config.temperature)]
+            for _ in range(2):
+                mz_tree.batch_backpropagate(
+                    simulation, discount, rewards, values, logits, self._ranges, path, _ONE_PLAYER
+                )
+
+    def _traverse(self) -> tuple[int, int, Any]:
+        """Walk to a leaf. Returns its parent's simulation, its rank, and the path.
+
+        Scores within 1e-6 of each other count as tied, which happens by chance about once in 50,000
+        choices. A walk changes nothing, so the least of several is the same choice each time.
+        """
+        walks = []
+        for _ in range(_TRAVERSALS):
+            path = mz_tree.ResultsWrapper(1)
+            (origin,), _, (rank,), _ = mz_tree.batch_traverse(
+                self._tree, _PB_C_BASE, _PB_C_INIT, self._discount, self._ranges, path, _ONE_PLAYER
+            )
+            walks.append((origin, rank, path))
+        return min(walks, key=lambda walk: walk[:2])

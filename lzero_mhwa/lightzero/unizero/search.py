@@ -61,22 +61,28 @@ class LatentWorld:
         return LatentNodes(growth.run(x[:, None], 0, one)[:, :, 0], store, growth.grown(2 * one))
 
     def appraise(self, nodes: LatentNodes) -> tuple[Tensor, Tensor]:
-        """The policy's logits (E, actions) and the value (E,) of one node in each tree."""
-        hidden = nodes.hidden[:, 0]
-        return self._heads.policy(hidden), self._inverse(self._heads.value(hidden))[:, 0]
+        """The policy's logits (E, K, actions) and the values (E, K)."""
+        return self._heads.policy(nodes.hidden), self._scalars(self._heads.value(nodes.hidden))
 
     def step(self, nodes: LatentNodes, actions: Tensor) -> Transition[LatentNodes]:
-        """Try one action (E, 1, 1) in each tree. An end is learnt as a state that earns nothing."""
-        network, length = self._network, nodes.branches.length[..., None]
-        growth = Growth(network.backbone, nodes.store, nodes.branches, 2)
+        """Try actions (E, 1, A) at a node of each tree. An end is a state that earns nothing."""
+        network, actions = self._network, actions.mT
+        branches = nodes.branches.select(torch.zeros_like(actions[..., 0]))
+        growth, length = (
+            Growth(network.backbone, nodes.store, branches, 2),
+            branches.length[..., None],
+        )
         acted = growth.run(network.action(actions) + network.position(length), 0)
         latent = network.log_sim_norm(self._heads.latent(acted)).exp()
         hidden = growth.run(latent + network.position(length + 1), 1)[:, :, 0]
-        reward = self._inverse(self._heads.reward(acted[:, 0, 0]))
+        reward = self._scalars(self._heads.reward(acted[:, :, 0]))
         children = LatentNodes(
-            hidden, nodes.store, growth.grown(torch.full_like(length[..., 0], 2))
+            hidden, nodes.store, growth.grown(torch.full_like(branches.length, 2))
         )
         return Transition(children, reward, torch.zeros_like(reward))
+
+    def _scalars(self, logits: Tensor) -> Tensor:
+        return self._inverse(logits.flatten(0, 1)).view(logits.shape[:2])
 
 
 class Choices(NamedTuple):
@@ -124,14 +130,14 @@ class LatentAgent:
         newest = model.network.encode(observations.to(device)[:, None])[:, 0]
         roots = self._advance(envs, newest)
         logits, values = self._world.appraise(roots)
-        priors = logits.masked_fill(masks.to(device) == 0, -torch.inf).softmax(-1)
+        priors = logits[:, 0].masked_fill(masks.to(device) == 0, -torch.inf).softmax(-1)
         searched = self._with_noise(priors, envs) if self._explores else priors
         scores = searched.clamp(min=1e-9).log().masked_fill(masks.to(device) == 0, -torch.inf)
         plan = replace(self._config.plan, temperature=1.0, regret_weight=0.0)
         ranked = search(
             self._world,
             roots,
-            (scores, values),
+            (scores[:, None], values),
             self._world.appraise,
             plan,
             self._config.loss.discount,
@@ -149,7 +155,7 @@ class LatentAgent:
             actions[row] = action
         for env, latent, action in zip(envs, newest, actions, strict=True):
             self.histories[env][-1] = latent, action
-        return Choices(actions, priors.cpu().numpy(), visits, values.tolist())
+        return Choices(actions, priors.cpu().numpy(), visits, values[:, 0].tolist())
 
     def _advance(self, envs: Sequence[int], newest: Tensor) -> LatentNodes:
         """Positions are absolute, so the cache serves until a history slides or starts again."""
