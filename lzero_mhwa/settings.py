@@ -65,6 +65,13 @@ def _apply_file(config: Config, path: Path) -> list[str]:
     return names
 
 
+def stands_alone(name: str) -> bool:
+    """Whether a preset is a whole recipe, and not a change to put on top of one."""
+    path = _find_preset(name)
+    shipped = path.parent == CONFIGS / "presets" and path.stem not in ("online", "unizero-smoke")
+    return shipped or "preset" in map(str.lower, read_yaml(path))
+
+
 def with_play_settings(config: Config, overrides: Sequence[str]) -> Config:
     """Apply overrides to a trained model's settings, refusing those that training fixed."""
     changed = _overridden(copy.deepcopy(config), overrides)

@@ -11,7 +11,7 @@ from lzero_mhwa.analysis.methods import Result
 from lzero_mhwa.constants import CONFIGS
 from lzero_mhwa.games import find_game
 from lzero_mhwa.lightzero.sweep import run_sweep
-from lzero_mhwa.settings import differences, load_config, plan_for_game
+from lzero_mhwa.settings import differences, load_config, plan_for_game, stands_alone
 from tests.helpers import json_from, mhwa, results_of, short_job
 
 
@@ -126,6 +126,12 @@ def test_every_ablation_changes_the_model_or_its_loss_and_dense_keeps_the_size()
         assert bool(differences(full, config)) == (path.stem != "full")
         costs[path.stem] = count_cost(config)["parameters"]
     assert len(costs) == 12
+    assert [*map(stands_alone, ["jowa-70m", "paper", "dense", "pong"])] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert costs["dense"] == pytest.approx(costs["full"], rel=0.005)
 
 

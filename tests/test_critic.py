@@ -105,3 +105,13 @@ def test_illegal_actions_take_no_part_in_the_losses():
     torch.testing.assert_close(compute_losses(model, windows, tiny_config().loss), before)
     windows.games[:] = 0
     assert compute_losses(model, windows, tiny_config().loss)["cql"] > before["cql"] + 5
+
+
+def test_weighing_by_advantage_imitates_the_rare_action_that_paid():
+    episodes = [records_of([0], [1], [-1], True)] * 4 + [records_of([0], [2], [1], True)]
+    settings = "loss.cql_weight=3", "loss.cql_temperature=0.1"
+    plain, weighed = (
+        learn_q(episodes, 1, *settings, f"loss.advantage_scale={scale}", updates=120)
+        for scale in (0, 0.3)
+    )
+    assert (int(plain.argmax()), int(weighed.argmax())) == (1, 2)

@@ -1,5 +1,7 @@
 import copy
 import shutil
+import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -258,6 +260,15 @@ def test_visual_match_keeps_the_cue_in_context_and_trains(tmp_path):
     assert (
         LatentReplay(config, RunFolder(tmp_path)).batch(0).observations[:, 0, :, 1, 1].sum(1) == 1
     ).all()
+
+
+def test_a_zoo_script_puts_presets_on_top_of_its_own(tmp_path):
+    script = "zoo.classic_control.cartpole.config.cartpole_unizero_mhwa_config"
+    options = ["--preset=smoke", "--preset=flat", "--seed=2", f"--run-dir={tmp_path}"]
+    subprocess.run([sys.executable, "-m", script, *options], check=True, timeout=200)
+    config = RunFolder(tmp_path).config()
+    assert (config.tasks, config.seed, config.model.manager_layers) == (["CartPole"], 2, 0)
+    assert "Worker layer 1" in RunFolder(tmp_path).insight_file("CartPole").read_text()
 
 
 def test_a_damaged_round_is_named(cartpole, tmp_path):

@@ -13,6 +13,7 @@ from lzero_mhwa.analysis import aggregates
 from lzero_mhwa.analysis.scores import describe_training
 from lzero_mhwa.errors import MhwaError, first_line
 from lzero_mhwa.games import reference_for
+from lzero_mhwa.progress import note
 from lzero_mhwa.protocol import Protocol
 from lzero_mhwa.run import RunFolder
 
@@ -34,7 +35,10 @@ def load_results(paths: Sequence[Path]) -> list[Result]:
 
 def _expand(path: Path) -> list[Path]:
     inner = [] if RunFolder(path).config_file.exists() else sorted(path.glob("*/config.yaml"))
-    return [config.parent for config in inner] or [path]
+    finished = [config.parent for config in inner if RunFolder(config.parent).results_file.exists()]
+    if finished and len(finished) < len(inner):
+        note(f"Skipped: {len(inner) - len(finished)} unfinished in {path}")
+    return finished or [config.parent for config in inner] or [path]
 
 
 def _read_run(path: Path) -> dict[str, Any]:

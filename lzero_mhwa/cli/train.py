@@ -1,6 +1,7 @@
 """The commands that train, and the same job in the form of LightZero's zoo scripts."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,7 @@ from lzero_mhwa.cli.common import (
     run_app,
 )
 from lzero_mhwa.cli.report import show_comparison
+from lzero_mhwa.errors import MhwaError
 
 if TYPE_CHECKING:
     from lzero_mhwa.config import Config
@@ -109,10 +111,14 @@ def sweep(
     ] = False,
 ) -> None:
     """Train each config, on top of the presets, with each seed. Run it again to resume."""
-    from lzero_mhwa.settings import DEFAULT_PRESET, load_config
+    from lzero_mhwa.settings import DEFAULT_PRESET, load_config, stands_alone
 
-    base, given = presets or [DEFAULT_PRESET], {"games": games, "data.paths": data}
-    configs = {Path(n).stem: load_config([*base, n], overrides or [], given) for n in names}
+    configs, given = {}, {"games": games, "data.paths": data}
+    for name in dict.fromkeys(names):
+        if Path(name).stem in configs:
+            raise MhwaError(f"two configs are named {Path(name).stem}; rename one")
+        base = presets or ([] if stands_alone(name) else [DEFAULT_PRESET])
+        configs[Path(name).stem] = load_config([*base, name], overrides or [], given)
 
     from lzero_mhwa.lightzero.sweep import run_sweep
     from lzero_mhwa.ranks import Ranks
@@ -123,8 +129,8 @@ def sweep(
         show_comparison(finished, out / "comparison.html")
 
 
-def zoo_main(default_presets: list[str] | None = None, last_preset: str | None = None) -> None:
-    """Run a zoo script's command line. `last_preset` goes on top of whichever are chosen."""
+def zoo_main(stack: Callable[[list[str]], list[str]] = list) -> None:
+    """Run a zoo script's command line. `stack` turns the chosen presets into the script's."""
     app = new_app()
 
     @app.command(help=train.__doc__)
@@ -137,9 +143,11 @@ def zoo_main(default_presets: list[str] | None = None, last_preset: str | None =
         presets: Presets = None,
         run_dir: RunDir = None,
     ) -> None:
-        chosen = presets or default_presets or []
-        train(
-            overrides, [*chosen, last_preset] if last_preset else chosen, env, None, run_dir, seed
-        )
+        train(overrides, stack(presets or []), env, None, run_dir, seed)
 
     run_app(app)
+
+
+def unizero_main(preset: str) -> None:
+    """Chosen presets go on top of the script's own."""
+    zoo_main(lambda chosen: [preset, *("unizero-smoke" if p == "smoke" else p for p in chosen)])

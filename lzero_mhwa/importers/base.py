@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from lzero_mhwa.constants import STANDARD_EPISODE_STEPS
 from lzero_mhwa.data.episodes import FrameBlocks, in_chunks
 from lzero_mhwa.errors import MhwaError, first_line
-from lzero_mhwa.games import find_game
+from lzero_mhwa.games import all_games
 
 PADDING_ROWS = 3
 _DAMAGE: tuple[Any, ...] = (
@@ -99,10 +99,10 @@ def reading(path: Path) -> Iterator[None]:
 def game_in_path(path: Path, parents: int) -> str | None:
     """The game that the file's name, or else the nearest of some parents' names, starts with."""
     for name in [path.name, *(parent.name for parent in path.parents[:parents])]:
-        words = re.split(r"[\s_.-]+", name.replace("NoFrameskip", ""))
+        words = re.split(r"[\s_.-]+", name.lower().replace("noframeskip", ""))
         for count in range(len(words), 0, -1):
-            with suppress(MhwaError):
-                return find_game("".join(words[:count])).name
+            if game := all_games().get("".join(words[:count])):
+                return game.name
     return None
 
 

@@ -13,4 +13,4 @@ from lzero_mhwa.settings import load_config
 main_config, create_config = ding_configs(load_config(["quick", "online"], ["games=Boxing"]))
 
 if __name__ == "__main__":
-    zoo_main(["quick"], "online")
+    zoo_main(lambda chosen: [*(chosen or ["quick"]), "online"])

@@ -3,11 +3,11 @@
 python -m zoo.classic_control.cartpole.config.cartpole_unizero_mhwa_config [key=value ...]
 """
 
-from lzero_mhwa.cli.train import zoo_main
+from lzero_mhwa.cli.train import unizero_main
 from lzero_mhwa.lightzero.configs import ding_configs
 from lzero_mhwa.settings import load_config
 
 main_config, create_config = ding_configs(load_config(["unizero-cartpole"]))
 
 if __name__ == "__main__":
-    zoo_main(["unizero-cartpole"])
+    unizero_main("unizero-cartpole")
