@@ -283,6 +283,9 @@ class Config:
     precision: str = setting(
         "auto", "`auto` takes bf16 where it is fast.", choices=("auto", "fp32", "bf16")
     )
+    compile: bool = setting(
+        False, "Compile the layers for training; on CUDA, also decode by CUDA graphs.", free=True
+    )
     data: DataConfig = field(default_factory=DataConfig)
     env: EnvConfig = field(default_factory=EnvConfig)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)

@@ -43,6 +43,10 @@ class Trained:
     hardware: Hardware
     roms: Mapping[str, str | None] = field(default_factory=dict)  # The md5 behind each game's data.
 
+    def __post_init__(self) -> None:
+        if self.config.compile and self.hardware.device.type == "cuda":
+            self.model.backbone.replay_decoding()
+
     def find_game(self, name: str | None) -> str:
         return choose_game(self.model.games, name)
 

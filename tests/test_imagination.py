@@ -29,7 +29,7 @@ def check_step(model, window, before, action, after, q, reward, end):
     actions = torch.cat([before.actions[:, kept][:, :-1], torch.tensor([[action, 0]])], 1)
     hidden = model(tokens, actions, before.games).hidden[:, -38:-1]
     slots = (tokens.shape[1] - 1) * 36 + torch.arange(36)[None]
-    logits = model.token_logits(hidden[:, :36], tokens, actions, slots)[0]
+    logits = model.token_readout(hidden[:, :36], tokens, actions, slots).logits()[0]
     close = {"atol": 2e-3, "rtol": 2e-3}
     torch.testing.assert_close(logits[range(36), after], logits.amax(1), **close)
     torch.testing.assert_close(q, model.q_values(hidden[:, 36:], before.games)[0, 0], **close)

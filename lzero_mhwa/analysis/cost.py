@@ -1,5 +1,9 @@
 """Parameters and FLOPs, counted on the real model and a real training pass."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -15,6 +19,14 @@ from lzero_mhwa.model.moe import Experts
 from lzero_mhwa.tokenizer.storage import new_tokenizer
 
 
+def _grouped_flops(left: Sequence[int], right: Sequence[int], *_: object, **__: object) -> int:
+    """Each row of `left`, or each of its columns, belongs to one group."""
+    return 2 * math.prod(left) * right[-1]
+
+
+_GROUPED = {torch.ops.aten._grouped_mm: _grouped_flops}
+
+
 def _size(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
@@ -24,7 +36,8 @@ def count_cost(config: Config) -> dict[str, int | float]:
     if config.algorithm != "mhwa":
         raise MhwaError(f"FLOPs are counted for MHWA's presets only, not for {config.algorithm}")
     legal_actions = dict.fromkeys(config.games or [""], range(ACTION_COUNT))
-    model = Mhwa(config.model, config.tokenizer.vocabulary, legal_actions)
+    # With dropout, a CPU would skip the masked part of attention.
+    model = Mhwa(replace(config.model, dropout=0), config.tokenizer.vocabulary, legal_actions)
     in_experts = sum(_size(module) for module in model.modules() if isinstance(module, Experts))
     experts = config.model.experts
     idle = in_experts * (experts - config.model.chosen_experts) // experts if experts else 0
@@ -32,7 +45,7 @@ def count_cost(config: Config) -> dict[str, int | float]:
     length = window_length(config.model.context_frames, config.loss)
     windows = Windows.random(1, length, config.tokenizer.vocabulary)
     # The plain attention kernel is the one whose products torch counts: full, not halved.
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=_GROUPED) as counter:
         losses = compute_losses(model, windows, config.loss)
         torch.autograd.backward(total_loss(losses, config.loss, world_only=False))
 

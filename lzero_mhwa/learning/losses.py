@@ -5,6 +5,7 @@ of micro-batches add up to those of the whole batch.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from lzero_mhwa.model.attention import take_positions
 from lzero_mhwa.model.backbone import BackboneOutput
 from lzero_mhwa.model.mhwa import Mhwa, action_position, critic_position, slot_position
 from lzero_mhwa.model.moe import Routing, expert_load
+from lzero_mhwa.model.readout import Readout
 
 # When tokens are sampled, one that changed since the last frame counts this many times more.
 _CHANGED_PRIORITY = 30.0
@@ -85,14 +87,14 @@ def compute_losses(
     output, hidden, slots, slot_weights, counted = _run(model, seen, config, part.noise)
     at_frames, at_actions, at_slots = hidden.split([frames, frames, slots.shape[1]], 1)
 
-    token_logits = model.token_logits(at_slots, seen.tokens, seen.actions, slots)
+    tokens = model.token_readout(at_slots, seen.tokens, seen.actions, slots)
     step_weights = seen.valid * seen.real[:, None] / frames
     losses = {
-        "token": _cross_entropy(token_logits, _tokens_at(seen, slots), slot_weights),
+        "token": _cross_entropy(tokens, _tokens_at(seen, slots), slot_weights),
         "reward": _cross_entropy(
-            model.reward_head(at_actions), seen.rewards.sign().long() + 1, step_weights
+            Readout.of(model.reward_head, at_actions), seen.rewards.sign().long() + 1, step_weights
         ),
-        "end": _cross_entropy(model.end_head(at_actions), seen.terminal.long(), step_weights),
+        "end": _cross_entropy(Readout.of(model.end_head, at_actions), seen.terminal.long(), step_weights),
     }
 
     if config.bootstrap_pass:
@@ -175,19 +177,24 @@ def _skip_step_loss(
     """Manager state m predicts the token at position (m + 1) k, unless that is an action."""
     assert model.skip_step_head is not None
     stride = model.config.stride
-    slots = torch.arange(1, seen.tokens.shape[1] * FRAME_TOKENS)
-    candidates = slots[slot_position(slots) % stride == 0].to(states.device)
+    candidates = _slots_on_stride(seen.tokens.shape[1], stride, states.device)
     noise = None if noise is None else noise[:, 1]
     slots, weights = sample_slots(seen, candidates, -(-config.scored_tokens // stride), noise)
-    logits = model.skip_step_head(take_positions(states, slot_position(slots) // stride - 1))
-    return _cross_entropy(logits, _tokens_at(seen, slots), weights)
+    before = take_positions(states, slot_position(slots) // stride - 1)
+    return _cross_entropy(Readout.of(model.skip_step_head, before), _tokens_at(seen, slots), weights)
+
+
+@cache  # Choosing them anew would wait for the device.
+def _slots_on_stride(frames: int, stride: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        slots = torch.arange(1, frames * FRAME_TOKENS, device=device)
+        return slots[slot_position(slots) % stride == 0]
 
 
 def _tokens_at(windows: Windows, slots: Tensor) -> Tensor:
     return windows.tokens.flatten(1).gather(1, slots)
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+def _cross_entropy(readout: Readout, targets: Tensor, weights: Tensor) -> Tensor:
     """The weighted sum over each window's places (B, R), averaged over windows."""
-    each = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
-    return (each * weights.flatten()).sum() / len(weights)
+    return (readout.cross_entropy(targets) * weights).sum() / len(weights)

@@ -22,6 +22,7 @@ from lzero_mhwa.learning.losses import (
     total_loss,
 )
 from lzero_mhwa.learning.muon import Muon
+from lzero_mhwa.model.backbone import Backbone
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.ranks import Ranks
 from lzero_mhwa.seeding import derive_seed
@@ -75,6 +76,9 @@ class BaseUpdater(ABC):
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         self._optimizers = _build_optimizers(model, config.train, class_counts)
         self._peak_rates = [optimizer.defaults["lr"] for optimizer in self._optimizers]
+        for module in model.modules() if config.compile else ():
+            if isinstance(module, Backbone):
+                module.compile_training()
 
     @abstractmethod
     def _losses(self, windows: Any, part: BatchPart) -> dict[str, Tensor]:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lzero_mhwa.model.dropout import attend
 from lzero_mhwa.model.linear import Linear
 
 
@@ -47,14 +47,8 @@ class Attention(nn.Module):
             visible = torch.arange(x.shape[1], device=x.device) <= read[..., None]
         if read is not None:
             x = take_positions(x, read)
-        mixed = F.scaled_dot_product_attention(
-            self._split_heads(self.query(x)),
-            key,
-            value,
-            attn_mask=None if visible is None else visible[:, None],
-            dropout_p=self.dropout if self.training else 0.0,
-            is_causal=visible is None,
-        )
+        query, visible = self._split_heads(self.query(x)), None if visible is None else visible[:, None]
+        mixed = attend(query, key, value, visible, self.dropout * self.training)
         result: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return result
 

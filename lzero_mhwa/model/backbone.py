@@ -1,6 +1,6 @@
 """The Manager and the Worker. They take embeddings and know nothing of frames or actions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from lzero_mhwa.config import BackboneConfig
 from lzero_mhwa.model.attention import Attention, Memory, take_positions
+from lzero_mhwa.model.dropout import dropout
 from lzero_mhwa.model.linear import Linear
 from lzero_mhwa.model.moe import Experts, Router, Routing
+from lzero_mhwa.model.replaying import MOST_ROWS, Recorder, Replayer, record_cuda_graph
 
 
 class Block(nn.Module):
@@ -28,21 +30,40 @@ class Block(nn.Module):
             if experts
             else nn.Sequential(Linear(width, mlp_width), nn.GELU(), Linear(mlp_width, width))
         )
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = config.dropout
+        self.compiled: Callable[..., tuple[Tensor, Routing | None]] | None = None
+        self.replayer: Replayer | None = None
 
     def forward(
+        self, x: Tensor, context: Tensor | None, read: Tensor | None, memory: Memory | None
+    ) -> tuple[Tensor, Routing | None]:
+        run = self.compiled if self.compiled and self.training else Block.run
+        return run(self, x, context, read, memory)
+
+    def run(
         self, x: Tensor, context: Tensor | None, read: Tensor | None, memory: Memory | None
     ) -> tuple[Tensor, Routing | None]:
         attended = self.attention(self.attention_norm(x), read, memory)
         if read is not None:
             x = take_positions(x, read)
             context = None if context is None else take_positions(context, read)
-        x = x + self.dropout(attended)
+        if memory is not None and self.replayer and x.shape[:2].numel() <= MOST_ROWS:
+            return self.replayer([x, attended] if context is None else [x, attended, context]), None
+        return self.feed_forward(x, attended, context)
+
+    def feed_forward(
+        self, x: Tensor, attended: Tensor, context: Tensor | None = None
+    ) -> tuple[Tensor, Routing | None]:
+        rate = self.dropout * self.training
+        x = dropout(attended, rate, add_to=x)
         normed = self.mlp_norm(x)
         if self.router is None:
-            return x + self.dropout(self.mlp(normed)), None
+            return dropout(self.mlp(normed), rate, add_to=x), None
         routing = self.router(normed, context)
-        return x + self.dropout(self.mlp(normed, routing)), routing
+        return dropout(self.mlp(normed, routing), rate, add_to=x), routing
+
+    def replay_decoding(self, record: Recorder) -> None:
+        self.replayer = self.replayer or Replayer(lambda *rows: self.feed_forward(*rows)[0], record)
 
 
 class Manager(nn.Module):
@@ -75,7 +96,6 @@ class Backbone(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
         self.config = config
-        self.dropout = nn.Dropout(config.dropout)
         self.manager = Manager(config) if config.manager_layers else None
         mlp_width, experts = config.worker_mlp_width, config.experts
         if not config.routed:
@@ -85,9 +105,23 @@ class Backbone(nn.Module):
         )
         self.norm = nn.LayerNorm(config.width)
 
+    def blocks(self) -> list[Block]:
+        return [module for module in self.modules() if isinstance(module, Block)]
+
+    def compile_training(self) -> None:
+        """Layers of one kind share their compiled code. Acting, whose shapes vary, stays eager."""
+        compiled = torch.compile(Block.run)
+        for block in self.blocks():
+            block.compiled = compiled
+
+    def replay_decoding(self, record: Recorder = record_cuda_graph) -> None:
+        """From now on the model must stay on its device."""
+        for block in self.blocks():
+            block.replay_decoding(record)
+
     def forward(self, x: Tensor, read: Tensor | None = None) -> BackboneOutput:
         """Run on embeddings (B, L, D). With `read` (B, R), the last layer works only there."""
-        x = self.dropout(x)
+        x = dropout(x, self.config.dropout * self.training)
         states = context = None
         if self.manager is not None:
             states, contexts = self.manager(x[:, :: self.config.stride])

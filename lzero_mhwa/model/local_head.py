@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from lzero_mhwa.constants import ACTION_COUNT, FRAME_TOKENS, TOKEN_GRID
 from lzero_mhwa.model.embedding import CODE_FEATURES
+from lzero_mhwa.model.readout import Readout
 
 _NEIGHBOUR_FEATURES = 32  # The leading components suffice to see what is about to move in.
 _CELLS = 9
@@ -41,7 +42,7 @@ class LocalTokenHead(nn.Module):
 
     def forward(
         self, hidden: Tensor, tokens: Tensor, actions: Tensor, slots: Tensor, codes: Tensor
-    ) -> Tensor:
+    ) -> Readout:
         """Return logits (B, R, V) for `slots` (B, R), each 36 x frame + patch.
 
         Only frames and actions before a slot's frame are read from tokens (B, T, 36) and
@@ -69,5 +70,4 @@ class LocalTokenHead(nn.Module):
         sharpness = (output[..., -1:] - 2).exp()
         # -sharpness / 2 * |code - predicted|^2, less the term that all codes share.
         query = sharpness * F.pad(last + output[..., :-1], (0, 1), value=1.0)
-        with torch.autocast(hidden.device.type, enabled=False):  # Large terms cancel here.
-            return F.linear(query, codes, self.bias)
+        return Readout(query, codes, self.bias)  # In float32, since large terms cancel.

@@ -13,6 +13,7 @@ from lzero_mhwa.model.critic import Critic
 from lzero_mhwa.model.embedding import CODE_FEATURES, SequenceEmbedding, describe_codes
 from lzero_mhwa.model.linear import Linear
 from lzero_mhwa.model.local_head import LocalTokenHead
+from lzero_mhwa.model.readout import Readout
 
 REWARD_CLASSES = 3  # The sign of the reward, plus one.
 
@@ -101,13 +102,14 @@ class Mhwa(nn.Module):
         )
         return output
 
-    def token_logits(
+    def token_readout(
         self, hidden: Tensor, tokens: Tensor, actions: Tensor, slots: Tensor
-    ) -> Tensor:
+    ) -> Readout:
         """Predict the tokens at `slots` (B, R) from the states (B, R, D) just before them."""
-        inputs = (tokens, actions, slots, self.codes) if self.config.local_head_width else ()
-        logits: Tensor = self.token_head(hidden, *inputs)
-        return logits
+        if isinstance(self.token_head, nn.Sequential):
+            return Readout.of(self.token_head, hidden)
+        readout: Readout = self.token_head(hidden, tokens, actions, slots, self.codes)
+        return readout
 
     def q_values(self, hidden: Tensor, games: Tensor) -> Tensor:
         """Map states (B, R, D) to Q (B, R, 18), which is -inf for illegal actions."""

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from lzero_mhwa.config import BackboneConfig
 from lzero_mhwa.model.linear import linear
+from lzero_mhwa.model.replaying import MOST_ROWS
+
+_ALIGNMENT = 8  # A grouped product needs rows of whole 16 bytes.
 
 
 class Routing(NamedTuple):
@@ -51,20 +54,57 @@ class Experts(nn.Module):
     def forward(self, x: Tensor, routing: Routing) -> Tensor:
         """Mix each token's chosen experts. x is (..., D), and so is the result."""
         tokens = x.reshape(-1, x.shape[-1])  # (N, D)
-        choices = routing.chosen.flatten()  # (N * K,)
+        chosen, weights = (part.reshape(len(tokens), -1) for part in routing[1:])  # (N, K)
+        few = x.is_cuda and len(tokens) <= MOST_ROWS and not self.training
+        return (self.mix_all if few else self.mix_chosen)(tokens, chosen, weights).view(x.shape)
+
+    def mix_all(self, tokens: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+        """Every expert on every token. For a GPU's few rows, since no shape depends on the data."""
+        outputs = F.gelu(tokens @ self.up.mT) @ self.down.mT  # (E, N, D)
+        mixture = weights.new_zeros(len(tokens), len(self.up)).scatter_(1, chosen, weights)
+        return (outputs * mixture.T[..., None]).sum(0)
+
+    def mix_chosen(self, tokens: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+        choices = chosen.flatten()  # (N K,)
         by_expert = choices.argsort(stable=True)
-        rows = by_expert // routing.chosen.shape[-1]
-        counts = choices.bincount(minlength=len(self.up)).tolist()
-        groups = tokens.index_select(0, rows).split(counts)
-        outputs = torch.cat(
+        rows = by_expert // chosen.shape[1]
+        # Where each expert's rows end. `bincount` would wait for the device.
+        experts = torch.arange(len(self.up), device=choices.device)
+        ends = (choices <= experts[:, None]).sum(1, dtype=torch.int32)
+        run = self._grouped if self._can_group(tokens) else self._in_turn
+        if torch.compiler.is_compiling() and not self._can_group(tokens):
+            run = torch.compiler.disable(run)  # Its shapes depend on the data.
+        outputs = run(tokens, rows, ends)
+        outputs = outputs * weights.flatten().index_select(0, by_expert)[:, None]
+        return outputs.new_zeros(tokens.shape).index_add_(0, rows, outputs)
+
+    def _can_group(self, tokens: Tensor) -> bool:
+        aligned = all(size % _ALIGNMENT == 0 for size in self.up.shape[1:])
+        # The compiler knows the grouped product in bf16 only.
+        traceable = not torch.compiler.is_compiling() or _product_dtype(tokens) == torch.bfloat16
+        return self.training and aligned and traceable
+
+    def _grouped(self, tokens: Tensor, rows: Tensor, ends: Tensor) -> Tensor:
+        """One call for all experts. In bf16 on Hopper and later, it never waits for the host."""
+        dtype = _product_dtype(tokens)  # Autocast does not know this product.
+        inputs = tokens.to(dtype).index_select(0, rows)
+        hidden = F.gelu(F.grouped_mm(inputs, self.up.to(dtype).mT, offs=ends))
+        return F.grouped_mm(hidden, self.down.to(dtype).mT, offs=ends)
+
+    def _in_turn(self, tokens: Tensor, rows: Tensor, ends: Tensor) -> Tensor:
+        groups = tokens.index_select(0, rows).tensor_split(ends[:-1].tolist())
+        return torch.cat(
             [
                 linear(F.gelu(linear(group, up)), down)
                 for group, up, down in zip(groups, self.up, self.down, strict=True)
                 if len(group)
             ]
         )
-        outputs = outputs * routing.weights.flatten().index_select(0, by_expert)[:, None]
-        return outputs.new_zeros(tokens.shape).index_add_(0, rows, outputs).view(x.shape)
+
+
+def _product_dtype(x: Tensor) -> torch.dtype:
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
 def expert_load(routing: Routing, counted: Tensor) -> tuple[Tensor, Tensor]:

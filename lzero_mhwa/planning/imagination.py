@@ -155,9 +155,9 @@ class Imagination:
             scored = slice(start, min(stop, FRAME_TOKENS))
             if start == FRAME_TOKENS:
                 return tokens[:, scored]
-            logits = model.token_logits(
+            logits = model.token_readout(
                 hidden[:, scored], history.tokens, history.actions, slots[:, scored]
-            )
+            ).logits()
             return (logits if noise is None else logits + noise[:, scored]).max(-1).indices
 
         costs = self._pass_costs

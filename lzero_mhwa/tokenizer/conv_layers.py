@@ -1,5 +1,7 @@
 """The VQ-VAE's encoder and decoder. Attribute names follow the paper's tokenizer file."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -104,7 +106,21 @@ class Encoder(nn.Module):
         self.norm_out, self.conv_out = _norm(channels), _conv(channels, code_width)
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.conv_out(F.silu(self.norm_out(self.mid(self.down(self.conv_in(x))))))
+        return self.finish(self.shrink(self.full_resolution(x)))
+
+    def full_resolution(self, x: Tensor) -> Tensor:
+        first: Any = self.down[0]
+        x = self.conv_in(x)
+        for block in first.block:
+            x = block(x)
+        return x
+
+    def shrink(self, x: Tensor) -> Tensor:
+        result: Tensor = self.get_submodule("down.0.downsample")(x)
+        return result
+
+    def finish(self, x: Tensor) -> Tensor:
+        result: Tensor = self.conv_out(F.silu(self.norm_out(self.mid(self.down[1:](x)))))
         return result
 
 

@@ -19,6 +19,7 @@ from lzero_mhwa.ranks import Ranks
 from lzero_mhwa.seeding import derive_seed
 from lzero_mhwa.tokenizer.base import Clips, FitJob, Tokenizer
 from lzero_mhwa.tokenizer.conv_layers import Decoder, Encoder
+from lzero_mhwa.tokenizer.distinct import full_resolution
 
 
 def _to_unit_range(frames: Tensor) -> Tensor:
@@ -40,8 +41,7 @@ class VqVae(Tokenizer):
 
     @property
     def frames_per_pass(self) -> int:
-        # A frame's feature map is 1.8 MB, and on CPU only a few stay in the cache.
-        return 256 if self.code_vectors.is_cuda else 4
+        return 256 if self.code_vectors.is_cuda else 16  # A frame's feature map is 1.8 MB.
 
     @property
     def code_vectors(self) -> Tensor:
@@ -49,8 +49,17 @@ class VqVae(Tokenizer):
 
     def latents(self, frames: Tensor) -> Tensor:
         """Map uint8 frames to vectors (N, 36, C) that are not yet quantized."""
-        maps: Tensor = self.pre_quant_conv(self.encoder(_to_unit_range(frames)))
+        return self._as_vectors(self.encoder(_to_unit_range(frames)))
+
+    def _as_vectors(self, encoded: Tensor) -> Tensor:
+        maps: Tensor = self.pre_quant_conv(encoded)
         return maps.flatten(2).mT.float()
+
+    def latents_by_distinct_rows(self, frames: Tensor) -> Tensor:
+        """`latents`, faster on the CPU, without gradients."""
+        encoder, values = self.encoder, _to_unit_range(torch.arange(256))[:, 0]
+        maps = [encoder.shrink(full_resolution(encoder, frame, values)) for frame in frames]
+        return self._as_vectors(encoder.finish(torch.cat(maps)))
 
     def nearest_codes(self, latents: Tensor) -> Tensor:
         codes = self.code_vectors
@@ -64,7 +73,10 @@ class VqVae(Tokenizer):
         return images.float()
 
     def _encode(self, frames: Tensor) -> Tensor:
-        return self.nearest_codes(self.latents(frames))
+        latents = self.latents_by_distinct_rows if frames.is_cpu else self.latents
+        # cuDNN rounds to TF32 by default, which would change tokens.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self.nearest_codes(latents(frames))
 
     def _decode(self, tokens: Tensor) -> Tensor:
         images = self.render(self.embedding(tokens))[:, 0]
