@@ -19,7 +19,7 @@ from lzero_mhwa.hardware import tune_process
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.imagination import Imagination
-from lzero_mhwa.preparation import open_datasets
+from lzero_mhwa.preparation.datasets import open_datasets
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.trained import Trained
 

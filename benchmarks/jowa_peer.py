@@ -24,9 +24,9 @@ _PLANNERS = {"greedy": False, "beam": "beam_search", "mcts": "MCTS"}
 
 
 class JowaPeer:
-    """JOWA-150M with random weights, built from the checkout's own settings."""
+    """JOWA with random weights, built from the checkout's own settings."""
 
-    def __init__(self, checkout: Path, device: torch.device) -> None:
+    def __init__(self, checkout: Path, device: torch.device, size: str = "150M") -> None:
         if not (checkout / "src" / "agent.py").is_file():
             raise MhwaError(f"{checkout} is not a JOWA checkout: it has no src/agent.py")
         warnings.simplefilter("ignore")
@@ -56,9 +56,9 @@ class JowaPeer:
         self._model = model_class(
             2048,
             18,
-            models.TransformerConfig(**settings("transformer/JOWA_150M")),
-            SimpleNamespace(**settings("critic_head/JOWA_150M")),
-            SimpleNamespace(**settings("train_150M", "training", "action")),
+            models.TransformerConfig(**settings(f"transformer/JOWA_{size}")),
+            SimpleNamespace(**settings(f"critic_head/JOWA_{size}")),
+            SimpleNamespace(**settings(f"train_{size}", "training", "action")),
             device,
         ).to(device)
         self._device = device

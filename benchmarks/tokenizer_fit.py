@@ -13,7 +13,9 @@ from timing import in_turn
 from lzero_mhwa.cli.common import Overrides, Presets, new_app, print_facts, run_app
 from lzero_mhwa.data.clips import sample_clips
 from lzero_mhwa.hardware import tune_process
-from lzero_mhwa.preparation import prepare_datasets, prepare_tokenizer, resolve_inputs
+from lzero_mhwa.preparation.datasets import prepare_datasets
+from lzero_mhwa.preparation.inputs import resolve_inputs
+from lzero_mhwa.preparation.tokens import prepare_tokenizer
 from lzero_mhwa.run import RunFolder
 from lzero_mhwa.settings import load_config
 from lzero_mhwa.tokenizer.quality import reconstruction_quality

@@ -35,7 +35,7 @@ from lzero_mhwa.settings import load_config, with_play_settings
 from lzero_mhwa.tokenizer.storage import new_tokenizer
 from lzero_mhwa.trained import Trained
 
-BATCH, ENVS = 4, 16
+ENVS = 16
 DEPTHS = {"greedy": 0, "beam": 2, "mcts": 3}
 app = new_app()
 
@@ -67,7 +67,9 @@ class Ours:
 @app.command(help=__doc__)
 def main(
     jowa: Annotated[Path | None, typer.Option(help="A checkout of JOWA.")] = None,
-    rounds: Annotated[int, typer.Option(min=1, help="Timed rounds of each search.")] = 3,
+    rounds: Annotated[int, typer.Option(min=1, help="Timed rounds of each task.")] = 3,
+    planning: Annotated[bool, typer.Option(help="Also time acting and searching.")] = True,
+    batch: Annotated[int, typer.Option(min=1, help="Sequences in an update.")] = 4,
     as_json: AsJson = False,
 ) -> None:
     tune_process()
@@ -75,14 +77,17 @@ def main(
     hardware = Hardware.select("auto", "fp32")
     import_module("lzero_mhwa.lightzero.mcts")  # Or the first timed search would pay for it.
     with redirect_stdout(sys.stderr):  # JOWA prints as it is built.
-        peer = JowaPeer(jowa, hardware.device) if jowa else Ours("jowa-150m", hardware)
+        peer, smaller = (
+            JowaPeer(jowa, hardware.device, size) if jowa else Ours(f"jowa-{size}", hardware)
+            for size in ("150M", "70M")
+        )
     peer_name = "JOWA-150M, its own code" if jowa else "our jowa-150m preset, not JOWA's code"
     note(f"Peer: {peer_name}")
     ours = Ours("mhwa-77m", hardware)
     frames = np.random.default_rng(0).integers(256, size=(8, ENVS, 84, 84), dtype=np.uint8)
 
     seconds = {}
-    for planner, depth in DEPTHS.items():
+    for planner, depth in DEPTHS.items() if planning else ():
         note(f"Timing {planner}")
         jobs = {
             "peer": peer.player(planner, depth, frames[:, :1]),
@@ -97,9 +102,11 @@ def main(
         # JOWA plans for one environment at a time, so its cost for each is the same.
         seconds[f"{planner}_{ENVS}_envs"] = {"peer": times["peer"], "ours": times["batch"] / ENVS}
     note("Timing training")
-    windows = Windows.random(BATCH, 8, 2048)
-    times = in_turn({"peer": peer.trainer(windows), "ours": ours.trainer(windows)}, rounds)
-    seconds["train"] = {side: time / BATCH for side, time in times.items()}
+    windows = Windows.random(batch, 8, 2048)
+    sides = {"train": peer, "train_against_70m": smaller, "ours": ours}
+    times = in_turn({name: side.trainer(windows) for name, side in sides.items()}, rounds)
+    own = times.pop("ours")
+    seconds |= {name: {"peer": time / batch, "ours": own / batch} for name, time in times.items()}
 
     speedup = {name: times["peer"] / times["ours"] for name, times in seconds.items()}
     setting = f"{hardware}, {torch.get_num_threads()} threads, random weights"
@@ -111,7 +118,7 @@ def main(
         )
         return
     rows = [
-        [name, f"{times['peer']:.3f}", f"{times['ours']:.3f}", f"{speedup[name]:.1f}x"]
+        [name, f"{times['peer']:.3f}", f"{times['ours']:.3f}", f"{speedup[name]:.2f}x"]
         for name, times in seconds.items()
     ]
     title = f"Seconds for a decision or a sequence, against {peer_name} ({setting})"

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.errors import RESTORE, MhwaError, damaged
 from lzero_mhwa.files import atomic_path, check_version
 from lzero_mhwa.ranks import Ranks
 
@@ -21,27 +21,30 @@ FORMAT_VERSION = 1
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save({"format_version": FORMAT_VERSION, **state}, file)
+        try:
+            torch.save({"format_version": FORMAT_VERSION, **state}, file)
+        except RuntimeError as error:  # torch reports a full disk as its archive's inconsistency.
+            raise error.__context__ or error from None
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
-    state = load_tensors(path, "; delete it and rerun to go on from before it")
+    state = load_tensors(path, "delete it and rerun to go on from before it")
     check_version(path, state, FORMAT_VERSION)
     return state
 
 
-def load_tensors(path: Path, advice: str = "") -> dict[str, Any]:
+def load_tensors(path: Path, advice: str = RESTORE) -> dict[str, Any]:
     """Read a dictionary that `torch.save` wrote, ours or another program's."""
     try:
         # torch.load skips the archive's checksums, and would train on from flipped bits.
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():
-                raise zipfile.BadZipFile
+                raise zipfile.BadZipFile("wrong checksum")
         state = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise MhwaError(f"{path} holds more than tensors and plain values; not loaded") from error
     except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise MhwaError(f"{path} is damaged{advice}") from error
+        raise damaged(path, error, advice) from error
     if not isinstance(state, dict):
         raise MhwaError(f"{path} does not hold named tensors")
     return state

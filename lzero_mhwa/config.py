@@ -6,7 +6,7 @@ The defaults are the paper's `mhwa-77m`. Presets in `configs/` list only what di
 from dataclasses import dataclass, field
 from typing import Any
 
-from lzero_mhwa.constants import STANDARD_EPISODE_STEPS
+from lzero_mhwa.constants import MAX_EPISODE_STEPS, STANDARD_EPISODE_STEPS
 
 
 def setting(
@@ -16,9 +16,14 @@ def setting(
     within: tuple[float, float] | None = None,
     choices: tuple[str, ...] = (),
     free: bool = False,
+    movable: bool = False,
 ) -> Any:
-    """Declare a setting. A resumed run may alter the `free` ones and no others."""
-    metadata = {"help": help_text, "within": within, "choices": choices, "free": free}
+    """Declare a setting. A resumed run may alter the `free` ones, and no others.
+
+    A `movable` path may change too, since what it points to is checked by its hash.
+    """
+    limits = {"within": within, "choices": choices}
+    metadata = {"help": help_text, **limits, "free": free, "movable": movable}
     if isinstance(default, list):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -60,7 +65,7 @@ class EnvConfig:
         0.25, "Chance that an emulator frame repeats the previous action.", within=_SHARE
     )
     max_episode_steps: int = setting(
-        STANDARD_EPISODE_STEPS, "Steps before a time-out.", within=(1, 108_000)
+        STANDARD_EPISODE_STEPS, "Steps before a time-out.", within=(1, MAX_EPISODE_STEPS)
     )
     rom: str = setting(
         "data",
@@ -73,7 +78,9 @@ class EnvConfig:
 @dataclass
 class TokenizerConfig:
     kind: str = setting("vqvae", "Which tokenizer.", choices=("vqvae", "patch"))
-    path: str = setting("", "A fitted `tokenizer.safetensors` to use instead of fitting one.")
+    path: str = setting(
+        "", "A fitted `tokenizer.safetensors` to use instead of fitting one.", movable=True
+    )
     vocabulary: int = setting(2048, "Number of codes.", within=(2, 32768))
     fit_frames: int = setting(100_000, "Frames sampled for fitting.", within=(2, 10**6))
     updates: int = setting(20_000, "Gradient steps, or k-means rounds.", within=_UPDATES)
@@ -161,7 +168,10 @@ class TrainConfig:
     updates: int = setting(875_000, "Optimizer steps.", within=_UPDATES)
     batch_size: int = setting(1024, "Sequences in a step.", within=(1, 65536))
     micro_batch_size: int = setting(
-        32, "Sequences in one pass; larger batches accumulate gradients.", within=(1, 65536)
+        32,
+        "Sequences in one pass; larger batches accumulate gradients.",
+        within=(1, 65536),
+        free=True,
     )
     learning_rate: float = setting(1e-4, "AdamW's step size.", within=_SHARE)
     muon_learning_rate: float = setting(
@@ -217,7 +227,9 @@ class PlanConfig:
 
 @dataclass
 class FinetuneConfig:
-    source: str = setting("", "The finished run whose model and tokenizer this one starts from.")
+    source: str = setting(
+        "", "The finished run whose model and tokenizer this one starts from.", movable=True
+    )
     tokenizer: str = setting(
         "auto",
         "`auto` adapts the tokenizer if the game is new and it loses much of what moves.",

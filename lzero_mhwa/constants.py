@@ -8,6 +8,7 @@ FRAME_TOKENS = TOKEN_GRID * TOKEN_GRID
 STEP_TOKENS = FRAME_TOKENS + 1  # A frame's tokens, then its action.
 ACTION_COUNT = 18
 STANDARD_EPISODE_STEPS = 27_000  # 30 minutes of play.
+MAX_EPISODE_STEPS = 108_000  # JOWA's cap.
 DOOR_STEPS = 15  # VisualMatch's last phase.
 STEPS_PER_SECOND = 15  # 60 screens a second, four to a step.
 

@@ -16,6 +16,14 @@ def unknown_name(kind: str, name: str, valid: Iterable[str], compare_as: str = "
     return MhwaError(f"unknown {kind} {name!r}; did you mean {by_lower_case[nearest]!r}?")
 
 
+RESTORE = "restore it from a copy"
+
+
+def damaged(path: object, cause: BaseException | str, advice: str = RESTORE) -> MhwaError:
+    detail = cause if isinstance(cause, str) else first_line(cause)
+    return MhwaError(f"{path} is missing or damaged ({detail}); {advice}")
+
+
 def first_line(error: BaseException) -> str:
     """Shorten a library's message so that it fits in one of ours."""
     return next(iter(str(error).splitlines()), type(error).__name__)

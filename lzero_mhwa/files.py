@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lzero_mhwa.errors import MhwaError, first_line
+from lzero_mhwa.errors import RESTORE, MhwaError, damaged
 
 LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
@@ -29,6 +29,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
     try:
         yield partial
         commit_file(partial, path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write does not name its file.
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -50,12 +53,12 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
 
-def read_json(path: Path, version: int) -> dict[str, Any]:
+def read_json(path: Path, version: int, advice: str = RESTORE) -> dict[str, Any]:
     """Read one of our JSON files, in a format no newer than `version`."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
     except ValueError as error:
-        raise MhwaError(f"{path} is damaged: {first_line(error)}") from error
+        raise damaged(path, error, advice) from error
     check_version(path, content, version)
     return content
 
@@ -63,7 +66,7 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
 def check_version(path: Path, content: object, version: int) -> None:
     found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int):
-        raise MhwaError(f"{path} was not written by lzero_mhwa: it has no format version")
+        raise MhwaError(f"{path} has no format version: it is cut short, or not lzero_mhwa's")
     if found > version:
         raise MhwaError(
             f"{path} has format version {found} and this release reads up to {version}; "

@@ -1,6 +1,7 @@
 """Choosing the device and the precision, and tuning the process for them."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
@@ -23,6 +24,12 @@ class Hardware:
             raise MhwaError("device=cuda, but torch finds no CUDA device")
         chosen = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
         return cls(chosen, precision == "bf16" or (precision == "auto" and _fast_at_bf16(chosen)))
+
+    @property
+    def memory_bytes(self) -> int:
+        if self.device.type == "cuda":
+            return int(torch.cuda.get_device_properties(0).total_memory)
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lzero_mhwa.config import Config, EnvConfig
+from lzero_mhwa.constants import MAX_EPISODE_STEPS
 
-_JOWA_STEPS = 108_000
 _JOWA_EPSILON = 0.001
 
 
@@ -24,7 +24,7 @@ class Protocol:
         if config.eval.protocol == "sticky":
             return cls(_name_for(env.sticky_actions), env)
         steps = env.max_episode_steps
-        steps = _JOWA_STEPS if steps == usual.max_episode_steps else steps
+        steps = MAX_EPISODE_STEPS if steps == usual.max_episode_steps else steps
         return cls("jowa", replace(env, sticky_actions=0.0, max_episode_steps=steps), _JOWA_EPSILON)
 
     @classmethod

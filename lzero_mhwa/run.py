@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lzero_mhwa.config import Config
-from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.errors import RESTORE, MhwaError, damaged
 from lzero_mhwa.files import (
     check_version,
     folder_lock,
@@ -33,6 +33,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.config_file = self.path / "config.yaml"
         self.data_file = self.path / "data.json"
+        self.parent_file = self.path / "parent.json"
         self.tokenizer_file = self.path / "tokenizer.safetensors"
         self.tokenizer_checkpoint = self.path / "checkpoints" / "tokenizer.pt"
         self.curves_file = self.path / "curves.json"
@@ -105,12 +106,18 @@ class RunFolder:
     def read(self, path: Path) -> dict[str, Any]:
         if not path.exists():
             raise self.unfinished(path)
-        return read_json(path, FORMAT_VERSION)
+        measured = path == self.results_file or (
+            path.parent.name == "evaluation" and path != self.online_history
+        )
+        advice = "delete it and rerun the training command" if measured else RESTORE
+        return read_json(path, FORMAT_VERSION, advice)
 
     def write(self, path: Path, content: dict[str, Any]) -> None:
         write_json(path, {"format_version": FORMAT_VERSION, **content})
 
     def unfinished(self, missing: Path) -> MhwaError:
+        if self.model_file.exists() and missing in (self.data_file, self.curves_file):
+            return damaged(missing, "not found")
         return MhwaError(f"{self.path} has no {missing.name} yet; rerun its training command")
 
 

@@ -16,7 +16,7 @@ from lzero_mhwa.games import find_game
 
 DEFAULT_PRESET = "quick"
 MAX_FILE_BYTES = 2**16
-_PLAY_SETTINGS = ("seed", "device", "env", "eval", "plan")
+_PLAY_SETTINGS = ("seed", "device", "compile", "env", "eval", "plan")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -101,7 +101,8 @@ def config_from_dict(values: Mapping[str, Any]) -> Config:
 
 
 def config_to_yaml(config: Config, **extra: Any) -> str:
-    return yaml.safe_dump({**extra, **asdict(config)}, sort_keys=False, allow_unicode=True)
+    """`extra` goes last, so a file that was cut short has lost its format version."""
+    return yaml.safe_dump({**asdict(config), **extra}, sort_keys=False, allow_unicode=True)
 
 
 def describe_settings(config: Config) -> str:
@@ -117,14 +118,20 @@ def describe_settings(config: Config) -> str:
     return "\n".join(lines)
 
 
+def fixed_settings(config: Config) -> dict[str, Any]:
+    """The settings that a run cannot change. Of a movable path, only whether there is one."""
+    return {
+        name: (value and "given") if declared.metadata["movable"] else value
+        for name, section, declared in walk(config)
+        if not declared.metadata["free"]
+        for value in [getattr(section, declared.name)]
+    }
+
+
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each setting that differs and is not free to."""
-    return {
-        name: (getattr(before, declared.name), getattr(after, declared.name))
-        for (name, before, declared), (_, after, _) in zip(walk(old), walk(new), strict=True)
-        if getattr(before, declared.name) != getattr(after, declared.name)
-        and not declared.metadata["free"]
-    }
+    before, after = fixed_settings(old), fixed_settings(new)
+    return {name: (before[name], after[name]) for name in before if before[name] != after[name]}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

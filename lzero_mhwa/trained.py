@@ -35,6 +35,13 @@ def fill_weights(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) ->
         raise MhwaError(f"{path} holds a model with other settings or games") from error
 
 
+def _check_tokenizer(header: Mapping[str, Any], tokenizer: Tokenizer, path: Path) -> None:
+    if header.get("tokenizer") != tokenizer.fingerprint():
+        raise MhwaError(
+            f"{path} was trained with another tokenizer than the run's; restore both from one run"
+        )
+
+
 @dataclass(frozen=True)
 class Trained:
     config: Config
@@ -63,8 +70,7 @@ class Trained:
 
     def load_weights(self, path: Path) -> None:
         tensors, header = read_model_file(path, "model")
-        if header.get("tokenizer") != self.tokenizer.fingerprint():
-            raise MhwaError(f"{path} was trained with another tokenizer than the run's")
+        _check_tokenizer(header, self.tokenizer, path)
         fill_weights(self.model, tensors, path)
 
     @classmethod
@@ -77,12 +83,11 @@ class Trained:
             raise run.unfinished(run.model_file)
         tensors, header = load_weights(run.model_file, "model")
         tokenizer = load_tokenizer(run.tokenizer_file)
-        if header["tokenizer"] != tokenizer.fingerprint():
-            raise MhwaError(f"{run.model_file} was trained with another tokenizer than the run's")
+        _check_tokenizer(header, tokenizer, run.model_file)
         config = config_from_dict({**asdict(config), **header["settings"], "device": "auto"})
         config = with_play_settings(config, overrides)
         model = Mhwa(config.model, tokenizer.config.vocabulary, header["legal_actions"])
-        model.load_state_dict(tensors)
+        fill_weights(model, tensors, run.model_file)
         hardware = Hardware.select(config.device, config.precision)
         device, roms = hardware.device, header.get("roms", {})
         return cls(config, model.to(device).eval(), tokenizer.to(device), hardware, roms)

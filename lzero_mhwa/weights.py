@@ -10,11 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from lzero_mhwa.errors import MhwaError, first_line
+from lzero_mhwa.errors import RESTORE, MhwaError, damaged
 from lzero_mhwa.files import check_version, write_bytes
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "lzero_mhwa"
+_REBUILD = f"{RESTORE}, or delete it and rerun its training command"
 
 
 def save_weights(
@@ -40,4 +41,4 @@ def load_weights(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
                 raise MhwaError(f"{path} holds a {header['kind']}, not a {kind}")
             return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
     except (OSError, SafetensorError) as error:
-        raise MhwaError(f"{path} is missing or damaged: {first_line(error)}") from error
+        raise damaged(path, error, RESTORE if kind == "tokenizer" else _REBUILD) from error

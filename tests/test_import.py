@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from lzero_mhwa import Dataset, MhwaError, import_arrays, import_data
@@ -247,3 +249,16 @@ def test_a_wrong_game_or_a_mixture_of_formats_is_one_line(tmp_path):
     foreign.write_jowa(tmp_path / "Pong.h5", [replace(aligned([5])[0], terminated=True)])
     with pytest.raises(MhwaError, match="different forms"):
         import_data(tmp_path, tmp_path / "out")
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(st.integers(1, 70), st.booleans()), min_size=1, max_size=4))
+def test_any_episodes_survive_arrays_and_shards(tmp_path_factory, shapes):
+    folder, episodes = tmp_path_factory.mktemp("any"), []
+    for seed, (steps, ended) in enumerate(shapes):
+        episodes.append(pong_episode(steps, seed, ended))
+        episodes[-1].rewards[0] = 0  # Shards have no place for it.
+    columns = columns_of(episodes)
+    assert_same_episodes(import_arrays(folder / "a", "Pong", **columns, action_ids="ale"), episodes)
+    shard = write_shard(folder / "Pong" / "run_1-00000-of-00001", episodes)
+    assert_same_episodes(import_data(shard, folder / "b")[0], episodes)

@@ -46,7 +46,9 @@ def test_a_token_is_predicted_without_seeing_it_or_anything_later(aids):
         other_tokens.view(-1)[slot:].add_(1).remainder_(16)
         other_actions[:, slot // 36 :].add_(1).remainder_(18)
         first, second = (
-            model.token_readout(model(t, a, games, read).hidden, t, a, torch.tensor([[slot]])).logits()
+            model.token_readout(
+                model(t, a, games, read).hidden, t, a, torch.tensor([[slot]])
+            ).logits()
             for t, a in ((tokens, actions), (other_tokens, other_actions))
         )
         torch.testing.assert_close(first, second, atol=1e-3, rtol=1e-3)

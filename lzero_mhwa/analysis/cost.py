@@ -13,9 +13,12 @@ from lzero_mhwa.config import Config
 from lzero_mhwa.constants import ACTION_COUNT
 from lzero_mhwa.data.windows import Windows
 from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.hardware import Hardware
 from lzero_mhwa.learning.losses import compute_losses, total_loss, window_length
+from lzero_mhwa.model.embedding import CODE_FEATURES
 from lzero_mhwa.model.mhwa import Mhwa
 from lzero_mhwa.model.moe import Experts
+from lzero_mhwa.model.size import refuse_oversized
 from lzero_mhwa.tokenizer.storage import new_tokenizer
 
 
@@ -31,13 +34,21 @@ def _size(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
-def count_cost(config: Config) -> dict[str, int | float]:
-    """`parameters` includes the target critic, and leaves out the tokenizer."""
+def untrained_model(config: Config) -> Mhwa:
+    """A model on the CPU, with made-up code vectors, for counting and timing."""
     if config.algorithm != "mhwa":
         raise MhwaError(f"FLOPs are counted for MHWA's presets only, not for {config.algorithm}")
+    refuse_oversized(config, Hardware.select("cpu"))
     legal_actions = dict.fromkeys(config.games or [""], range(ACTION_COUNT))
+    model = Mhwa(config.model, config.tokenizer.vocabulary, legal_actions)
+    model.adopt_codes(torch.randn(config.tokenizer.vocabulary, CODE_FEATURES))
+    return model
+
+
+def count_cost(config: Config) -> dict[str, int | float]:
+    """`parameters` includes the target critic, and leaves out the tokenizer."""
     # With dropout, a CPU would skip the masked part of attention.
-    model = Mhwa(replace(config.model, dropout=0), config.tokenizer.vocabulary, legal_actions)
+    model = untrained_model(replace(config, model=replace(config.model, dropout=0.0)))
     in_experts = sum(_size(module) for module in model.modules() if isinstance(module, Experts))
     experts = config.model.experts
     idle = in_experts * (experts - config.model.chosen_experts) // experts if experts else 0
@@ -45,7 +56,10 @@ def count_cost(config: Config) -> dict[str, int | float]:
     length = window_length(config.model.context_frames, config.loss)
     windows = Windows.random(1, length, config.tokenizer.vocabulary)
     # The plain attention kernel is the one whose products torch counts: full, not halved.
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=_GROUPED) as counter:
+    with (
+        sdpa_kernel(SDPBackend.MATH),
+        FlopCounterMode(display=False, custom_mapping=_GROUPED) as counter,
+    ):
         losses = compute_losses(model, windows, config.loss)
         torch.autograd.backward(total_loss(losses, config.loss, world_only=False))
 

@@ -1,5 +1,6 @@
 """What the commands share: options, output, and turning failures into one line."""
 
+import errno
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,15 @@ Overrides = Annotated[
 Seed = Annotated[int | None, typer.Option(help="The random seed.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
+_ADVICE: dict[int | None, str] = {
+    **dict.fromkeys(
+        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "; make room, and rerun the command to go on"
+    ),
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EROFS), "; change its permissions, or use another folder"
+    ),
+}
+
 
 def new_app(help_text: str | None = None) -> typer.Typer:
     return typer.Typer(
@@ -42,7 +52,8 @@ def run_app(app: typer.Typer) -> None:
     try:
         app()
     except (MhwaError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).splitlines())}")
+        advice = _ADVICE.get(getattr(error, "errno", None), "")
+        sys.exit(f"error: {' '.join(str(error).splitlines())}{advice}")
 
 
 def as_overrides(given: Mapping[str, object], overrides: Sequence[str] | None) -> list[str]:
@@ -70,5 +81,7 @@ def print_facts(facts: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(facts))
         return
     for name, value in facts.items():
-        text = f"{round(value, 3):,}" if type(value) in (int, float) else value
+        text = value
+        if type(value) in (int, float):
+            text = f"{round(value, 3):,}" if abs(value) >= 0.01 else f"{value:.2g}"
         print(f"{name:<27} {text}")

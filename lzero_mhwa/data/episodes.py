@@ -14,8 +14,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE
-from lzero_mhwa.errors import MhwaError, first_line
+from lzero_mhwa.constants import ACTION_COUNT, FRAME_SIZE, MAX_EPISODE_STEPS
+from lzero_mhwa.errors import RESTORE, MhwaError, damaged
 from lzero_mhwa.files import (
     commit_file,
     folder_lock,
@@ -34,6 +34,15 @@ FRAMES_PER_CHUNK = 64
 FrameBlocks = Iterable[NDArray[np.uint8]]  # Consecutive frames, each block (N, 84, 84).
 
 
+def check_episode_length(steps: int, subject: str) -> None:
+    """An episode is held in memory whole, and at the limit its frames take 760 MB."""
+    if steps > MAX_EPISODE_STEPS:
+        raise MhwaError(
+            f"{subject} has {steps:,} steps, and the limit is {MAX_EPISODE_STEPS:,}; "
+            "mark where episodes end or time out"
+        )
+
+
 @dataclass(frozen=True)
 class Episode:
     """`actions[t]` was chosen on seeing `frames[t]` and earned `rewards[t]`.
@@ -49,6 +58,7 @@ class Episode:
     def __post_init__(self) -> None:
         check_frames(self.frames)
         steps = len(self.frames)
+        check_episode_length(steps, "an episode")
         if self.actions.shape != (steps,) or self.rewards.shape != (steps,):
             raise MhwaError(
                 f"{steps} frames need {steps} actions and rewards, "
@@ -128,7 +138,7 @@ def _open_episode(folder: Path, index: int) -> Iterator[h5py.File]:
         with h5py.File(path, "r", locking=False) as file:
             yield file
     except (OSError, KeyError) as error:
-        raise MhwaError(f"{path} is missing or damaged: {first_line(error)}") from error
+        raise damaged(path, error, f"{RESTORE}, or record or import into a new folder") from error
 
 
 def _read_episode(file: h5py.File) -> Episode:
@@ -155,9 +165,11 @@ class Dataset:
         try:
             if manifest["episodes"] is None:
                 raise MhwaError(f"{path} is unfinished; rerun the command that was writing it")
+            if not manifest["episodes"]:
+                raise MhwaError(f"{path} holds no episodes; record or import some")
             return cls(path, manifest)
         except (KeyError, TypeError) as error:
-            raise MhwaError(f"{path / MANIFEST} is damaged: {error!r}") from error
+            raise damaged(path / MANIFEST, repr(error)) from error
 
     @classmethod
     def open_all(cls, path: str | Path) -> list["Dataset"]:
@@ -192,7 +204,8 @@ class Dataset:
     def _open(self, index: int) -> Iterator[h5py.File]:
         index = range(len(self))[index]
         with _open_episode(self.path, index) as file:
-            if file.attrs["sha256"] != self.summaries[index].sha256:
+            listed = self.summaries[index]
+            if (file.attrs["sha256"], len(file["frames"])) != (listed.sha256, listed.steps):
                 raise MhwaError(f"{file.filename} is not the episode that {MANIFEST} lists")
             yield file
 

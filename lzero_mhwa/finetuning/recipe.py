@@ -42,6 +42,8 @@ def finetune_config(
     if known and not data:
         recorded = source.recorded_dataset(game)
         data = [recorded] if recorded.exists() else [*map(Path, parent.data.paths)]
+        if gone := [path for path in data if not path.exists()]:
+            raise MhwaError(f"{gone[0]} is gone; say where the data is now with --data")
     # Online, a known game's whole dataset keeps the model from forgetting.
     limit = parent.data.limit if online and known else _TRANSITIONS
     train = parent.train

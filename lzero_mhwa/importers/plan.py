@@ -9,6 +9,7 @@ import numpy as np
 
 from lzero_mhwa.config import EnvConfig
 from lzero_mhwa.constants import ACTION_COUNT
+from lzero_mhwa.data.episodes import check_episode_length
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.errors import MhwaError, unknown_name
 from lzero_mhwa.importers.base import Part
@@ -64,6 +65,7 @@ def list_part(part: Part) -> Listing:
     for outline in part.scan():
         if not len(outline.actions):
             continue
+        check_episode_length(len(outline.actions), f"an episode in {part.path}")
         used = np.unique(outline.actions)
         if (wrong := np.setdiff1d(used, range(ACTION_COUNT))).size:
             raise MhwaError(f"{part.path} has the action {wrong[0]}; Atari's go from 0 to 17")

@@ -94,7 +94,9 @@ def compute_losses(
         "reward": _cross_entropy(
             Readout.of(model.reward_head, at_actions), seen.rewards.sign().long() + 1, step_weights
         ),
-        "end": _cross_entropy(Readout.of(model.end_head, at_actions), seen.terminal.long(), step_weights),
+        "end": _cross_entropy(
+            Readout.of(model.end_head, at_actions), seen.terminal.long(), step_weights
+        ),
     }
 
     if config.bootstrap_pass:
@@ -181,7 +183,9 @@ def _skip_step_loss(
     noise = None if noise is None else noise[:, 1]
     slots, weights = sample_slots(seen, candidates, -(-config.scored_tokens // stride), noise)
     before = take_positions(states, slot_position(slots) // stride - 1)
-    return _cross_entropy(Readout.of(model.skip_step_head, before), _tokens_at(seen, slots), weights)
+    return _cross_entropy(
+        Readout.of(model.skip_step_head, before), _tokens_at(seen, slots), weights
+    )
 
 
 @cache  # Choosing them anew would wait for the device.

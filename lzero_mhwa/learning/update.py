@@ -99,7 +99,13 @@ class BaseUpdater(ABC):
         With several ranks, each is given the whole batch and works on its own rows.
         """
         train = self._config.train
-        measured = self._accumulate_gradients(windows.to(self._hardware.device))
+        try:
+            measured = self._accumulate_gradients(windows.to(self._hardware.device))
+        except torch.OutOfMemoryError as error:
+            raise MhwaError(
+                f"{train.micro_batch_size} sequences at once do not fit in the device's memory; "
+                "lower train.micro_batch_size and rerun"
+            ) from error
         norm = nn.utils.clip_grad_norm_(self._parameters, train.max_gradient_norm, foreach=True)
         metrics = _to_floats({**measured, "gradient_norm": norm / self._ranks.size}, self._ranks)
         if not math.isfinite(metrics["total"] + metrics["gradient_norm"]):

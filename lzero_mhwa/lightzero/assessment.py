@@ -8,7 +8,7 @@ from lzero_mhwa.analysis.routing import expert_shares
 from lzero_mhwa.analysis.world_model import study_world_model
 from lzero_mhwa.lightzero.agents import load_agent
 from lzero_mhwa.lightzero.evaluation import evaluate
-from lzero_mhwa.lightzero.upstream import SummaryWriter
+from lzero_mhwa.lightzero.scalars import ScalarLog
 from lzero_mhwa.preparation.datasets import open_datasets
 from lzero_mhwa.preparation.tokens import prepare_sources
 from lzero_mhwa.run import RunFolder
@@ -29,7 +29,7 @@ def assess(run: RunFolder, device: str) -> None:
         games[game] = run.read(run.score_file(game))["result"]
         if history:
             games[game]["online"] = history[game]
-    with closing(SummaryWriter(str(run.tensorboard.resolve()), filename_suffix=".eval")) as writer:
+    with closing(ScalarLog(run.tensorboard, ".eval")) as writer:
         for game, result in games.items():
             writer.add_scalar(f"return/{game}", result["mean_return"], config.train.updates)
     run.write(run.results_file, {**agent.header, "games": games})

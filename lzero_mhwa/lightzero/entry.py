@@ -20,7 +20,7 @@ from lzero_mhwa.lightzero.configs import compiled_config, ding_configs
 from lzero_mhwa.lightzero.evaluation import evaluate
 from lzero_mhwa.lightzero.training import resumed_training
 from lzero_mhwa.lightzero.upstream import create_dataset, create_policy, quiet_logs
-from lzero_mhwa.preparation.inputs import resolve_inputs
+from lzero_mhwa.preparation.inputs import claimed, resolve_inputs
 from lzero_mhwa.progress import note, silenced
 from lzero_mhwa.ranks import joined_ranks
 from lzero_mhwa.run import RunFolder
@@ -55,7 +55,7 @@ def train_mhwa(
     with ExitStack() as held, quiet_logs():
         with joined_ranks(Hardware.select(config.device, config.precision).device) as ranks:
             with ranks.leader_first():
-                held.enter_context(run.claim(config) if ranks.leads else silenced())
+                held.enter_context(claimed(config, run) if ranks.leads else silenced())
             note(f"Run folder: {run.path} (if this stops, the same command resumes)")
             if not ranks.any(run.model_file.exists()):
                 _train(config, run, model, model_path)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from easydict import EasyDict
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_model, save
 
 from lzero_mhwa.envs.workers import core_count, start_process
 from lzero_mhwa.errors import MhwaError
@@ -35,7 +35,8 @@ class ParallelActors:
 
     def submit(self, job: Job) -> None:
         self._check_processes()
-        save_model(self._model, self._weights(job))
+        tensors = {name: value.contiguous() for name, value in self._model.state_dict().items()}
+        Path(self._weights(job)).write_bytes(save(tensors))  # Its own writer hides a full disk.
         collector = self._collectors[job.number % len(self._collectors)]
         self._requests.ask(
             _EVALUATOR if job.kind == "check" else collector, job, self._weights(job)

@@ -103,7 +103,7 @@ class MhwaPolicy(SegmentPolicy):
 
     def _load_state_dict_learn(self, state_dict: dict[str, Any]) -> None:
         if state_dict["tokenizer"] != self.trained.tokenizer.fingerprint():
-            raise MhwaError("the checkpoint was trained with another tokenizer than the run's")
+            raise MhwaError("the checkpoint has another tokenizer")
         self._updater.load_state_dict(state_dict)
 
     def _init_eval(self) -> None:

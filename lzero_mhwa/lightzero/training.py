@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from easydict import EasyDict
@@ -11,10 +12,12 @@ from lzero_mhwa.checkpoint import load_checkpoint, run_checkpointed, save_checkp
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.learning.curves import Curves
 from lzero_mhwa.lightzero.playing import scratch_logs
-from lzero_mhwa.lightzero.upstream import BaseLearner, SummaryWriter, experiment_name
+from lzero_mhwa.lightzero.scalars import ScalarLog
+from lzero_mhwa.lightzero.upstream import BaseLearner, experiment_name
 from lzero_mhwa.progress import Bar, note, progress_bar
 from lzero_mhwa.ranks import Ranks
 from lzero_mhwa.run import RunFolder
+from lzero_mhwa.settings import fixed_settings
 
 
 class Training:
@@ -53,10 +56,34 @@ class Training:
     def _save(self) -> None:
         if not all(weight.isfinite().all() for weight in self.policy.trained.model.parameters()):
             raise MhwaError("the weights are no longer finite; the last good checkpoint is kept")
-        self.writer.flush()
-        state = {**self.policy.learn_mode.state_dict(), "curves": asdict(self._curves)}
+        own = {"curves": asdict(self._curves), "run": _identity(self.policy, self._run)}
+        state = {**self.policy.learn_mode.state_dict(), **own}
         save_checkpoint(self._run.checkpoint(self.updates), state)
         self._run.drop_old_checkpoints()
+
+
+def _identity(policy: Any, run: RunFolder) -> dict[str, Any]:
+    games = run.read(run.data_file)["games"] if run.data_file.exists() else {}
+    data = {f"{game} data": entry["fingerprints"] for game, entry in games.items()}
+    return {**fixed_settings(policy.trained.config), **data}
+
+
+def _restore(policy: Any, run: RunFolder, path: Path) -> tuple[Curves, int]:
+    def foreign(reason: str) -> MhwaError:
+        return MhwaError(f"{path} is from another run ({reason}); move it away and rerun")
+
+    state = load_checkpoint(path)
+    stored = state.get("run", {})  # Release 0.1 stored none.
+    for name, value in _identity(policy, run).items():
+        if stored.get(name, value) != value:
+            raise foreign(f"it has other {name}" if " " in name else f"{name} is {stored[name]!r}")
+    try:
+        policy.learn_mode.load_state_dict(state)
+        return Curves(**state["curves"]), state["updates"]
+    except MhwaError as error:
+        raise foreign(str(error)) from error
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise foreign("it holds another model") from error
 
 
 @contextmanager
@@ -64,17 +91,12 @@ def resumed_training(cfg: EasyDict, policy: Any, run: RunFolder) -> Iterator[Tra
     """Go on from the run's last checkpoint, and export the model when the block has finished."""
     curves, done, ranks = Curves(), 0, Ranks.current()
     if checkpoints := run.checkpoints():
-        state = load_checkpoint(checkpoints[-1])
-        policy.learn_mode.load_state_dict(state)
-        curves, done = Curves(**state["curves"]), state["updates"]
-        del state
+        curves, done = _restore(policy, run, checkpoints[-1])
         note(f"Resuming from update {done}")
     with ExitStack() as cleanup:
         if ranks.leads:
-            # Purging hides the points that a killed run logged after its last checkpoint.
-            writer = SummaryWriter(
-                str(run.tensorboard.resolve()), purge_step=done + 1, flush_secs=10
-            )
+            writer = ScalarLog(run.tensorboard)
+            writer.restart_at(done + 1)
             logs = {"tb_logger": writer, "exp_name": experiment_name(run.path)}
         else:
             logs = cleanup.enter_context(scratch_logs())

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lzero_mhwa.quiet import quiet_imports, quiet_root_logger
@@ -12,15 +12,18 @@ from lzero_mhwa.quiet import quiet_imports, quiet_root_logger
 @contextmanager
 def quiet_logs() -> Iterator[None]:
     """Keep the workers' log lines in their files, and close those afterwards."""
+    complained, logging.raiseExceptions = logging.raiseExceptions, False  # Of a full disk.
     try:
         with quiet_root_logger():
             yield
     finally:
+        logging.raiseExceptions = complained
         for name in "learner_logger", "evaluator_logger", "collector_logger":
             logger = logging.getLogger(name)
             for handler in list(logger.handlers):  # Or the next run would write to this one's.
                 logger.removeHandler(handler)
-                handler.close()
+                with suppress(OSError):
+                    handler.close()
 
 
 def experiment_name(folder: Path) -> str:

@@ -47,7 +47,10 @@ class Attention(nn.Module):
             visible = torch.arange(x.shape[1], device=x.device) <= read[..., None]
         if read is not None:
             x = take_positions(x, read)
-        query, visible = self._split_heads(self.query(x)), None if visible is None else visible[:, None]
+        query, visible = (
+            self._split_heads(self.query(x)),
+            None if visible is None else visible[:, None],
+        )
         mixed = attend(query, key, value, visible, self.dropout * self.training)
         result: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return result

@@ -34,7 +34,9 @@ def dropout(x: Tensor, rate: float, add_to: Tensor | None = None) -> Tensor:
     return x * mask.mul_(scale) if add_to is None else add_to.addcmul(x, mask, value=scale)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, rate: float) -> Tensor:
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, rate: float
+) -> Tensor:
     """Attention on (B, H, L, D / H), causal unless `visible` (B, 1, L, S) says otherwise."""
     if not rate or visible is not None or _by_torch(query):
         return F.scaled_dot_product_attention(query, key, value, visible, rate, visible is None)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from itertools import islice
+from pathlib import Path
 
 from lzero_mhwa.config import Config
 from lzero_mhwa.data.episodes import Dataset, Episode, write_dataset
@@ -20,7 +21,10 @@ def open_datasets(config: Config, run: RunFolder) -> dict[str, list[Dataset]]:
         datasets = _find_datasets(config, lambda game: Dataset.open(run.recorded_dataset(game)))
     for game, before in run.read(run.data_file)["games"].items():
         if before["fingerprints"] != [dataset.fingerprint for dataset in datasets[game]]:
-            raise MhwaError(f"the {game} data is not what the run in {run.path} started with")
+            raise MhwaError(
+                f"the {game} data is not what the run in {run.path} started with; "
+                "pass that data, or choose another --run-dir"
+            )
     return datasets
 
 
@@ -40,7 +44,10 @@ def prepare_datasets(config: Config, run: RunFolder) -> dict[str, list[Dataset]]
 
 
 def _find_datasets(config: Config, otherwise: Callable[[str], Dataset]) -> dict[str, list[Dataset]]:
-    supplied = [Dataset.open(path) for path in config.data.paths]
+    for path in config.data.paths:
+        if not Path(path).expanduser().exists():
+            raise MhwaError(f"{path} is gone; say where the data is now with data.paths=DIR")
+    supplied = [dataset for path in config.data.paths for dataset in Dataset.open_all(path)]
     return {
         game: [data for data in supplied if find_game(data.game).name == game] or [otherwise(game)]
         for game in config.games

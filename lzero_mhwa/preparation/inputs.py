@@ -1,5 +1,7 @@
 """Checking all that the settings point to, before any work."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,16 +13,20 @@ from lzero_mhwa.envs.roms import choose_rom
 from lzero_mhwa.errors import MhwaError
 from lzero_mhwa.games import find_game
 from lzero_mhwa.hardware import Hardware
+from lzero_mhwa.model.size import refuse_oversized
 from lzero_mhwa.preparation.datasets import recorded_on
 from lzero_mhwa.ranks import Ranks
+from lzero_mhwa.run import RunFolder
 from lzero_mhwa.tokenizer.storage import load_tokenizer
+from lzero_mhwa.weights import file_digest
 
 DEFAULT_GAME = "Boxing"
+_ELSEWHERE = "choose another --run-dir"
 
 
 def resolve_inputs(config: Config) -> Config:
     """Fill in what the data and the tokenizer imply. Doing it again changes nothing."""
-    Hardware.select(config.device, config.precision)
+    refuse_oversized(config, Hardware.select(config.device, config.precision))
     if config.algorithm != "mhwa":
         _check_pipeline(config, Ranks.launched().size)
         return replace(config, games=config.games or [DEFAULT_GAME] * config.plays_atari)
@@ -43,6 +49,23 @@ def resolve_inputs(config: Config) -> Config:
     config = replace(config, games=games, data=data, tokenizer=tokenizer)
     _check_pipeline(config, Ranks.launched().size)
     return config
+
+
+@contextmanager
+def claimed(config: Config, run: RunFolder) -> Iterator[None]:
+    """`run.claim`, once a given tokenizer and parent prove to be the run's, wherever they lie."""
+    given, source = config.tokenizer.path, config.finetune.source
+    if given and run.tokenizer_file.exists():
+        own, other = (load_tokenizer(Path(path)) for path in (run.tokenizer_file, given))
+        if own.fingerprint() != other.fingerprint():
+            raise MhwaError(f"{run.path} has another tokenizer than {given}; {_ELSEWHERE}")
+    parent = file_digest(RunFolder(source).model_file) if source else None
+    if parent and run.parent_file.exists() and run.read(run.parent_file)["sha256"] != parent:
+        raise MhwaError(f"{run.path} started from another model than {source}'s; {_ELSEWHERE}")
+    with run.claim(config):
+        if parent:
+            run.write(run.parent_file, {"sha256": parent})
+        yield
 
 
 def _supplied_datasets(config: Config) -> dict[str, list[Dataset]]:

@@ -27,7 +27,7 @@ def prepare_sources(config: Config, run: RunFolder) -> list[Source]:
     ranks = Ranks.current()
     with ranks.leader_first():
         datasets = prepare_datasets(config, run)
-    tokenizer = _prepare_tokenizer(config, run, datasets, ranks)
+    tokenizer = prepare_tokenizer(config, run, datasets)
     cache = Path(config.data.token_cache).expanduser() if config.data.token_cache else run.tokens
     inherited = [RunFolder(config.finetune.source).tokens] if config.finetune.source else []
     sources = []
@@ -40,10 +40,8 @@ def prepare_sources(config: Config, run: RunFolder) -> list[Source]:
     return sources
 
 
-def _prepare_tokenizer(
-    config: Config, run: RunFolder, datasets: Datasets, ranks: Ranks
-) -> Tokenizer:
-    hardware = Hardware.select(config.device, config.precision)
+def prepare_tokenizer(config: Config, run: RunFolder, datasets: Datasets) -> Tokenizer:
+    hardware, ranks = Hardware.select(config.device, config.precision), Ranks.current()
     if ranks.any(not run.tokenizer_file.exists()):
         job = FitJob(hardware, run.tokenizer_checkpoint, config.train.checkpoint_seconds)
         tokenizer = _obtain_tokenizer(config, datasets, job)
