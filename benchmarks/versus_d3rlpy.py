@@ -2,8 +2,8 @@
 
     python benchmarks/versus_d3rlpy.py DATASET --seconds 480 [--learning-rate 1e-3] [--seed 0]
 
-d3rlpy needs gymnasium 1.0, so install it apart and put that folder on PYTHONPATH. Only updates count
-as its time. It learns from the episodes that we train on, and plays our evaluation's seeds.
+d3rlpy needs gymnasium 1.0, so install it apart and put that folder on PYTHONPATH. Only updates
+count as its time. It learns from the episodes that we train on, and plays our evaluation's seeds.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def train(dataset: Dataset, options: argparse.Namespace) -> tuple[Any, int]:
                 data.stack_recent_observations(episode.observations, at, options.frames)
                 for at in (index, min(index + step.interval, len(episode.actions) - 1))
             )
-            shape = (options.frames, *now.shape[2:])
+            shape = (options.frames, 84, 84)
             return replace(
                 step, observation=now.reshape(shape), next_observation=later.reshape(shape)
             )
@@ -99,8 +99,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Dataset.open)
     defaults = {
-        "seconds": 480.0, "seed": 0, "episodes": 16, "frames": 4, "td-steps": 10,
-        "learning-rate": 5e-4, "alpha": 4.0, "discount": 0.97, "target-every": 100,
+        "seconds": 480.0,
+        "seed": 0,
+        "episodes": 16,
+        "frames": 4,
+        "td-steps": 10,
+        "learning-rate": 5e-4,
+        "alpha": 4.0,
+        "discount": 0.97,
+        "target-every": 100,
         "pixel-scale": 32.0,
     }
     for name, default in defaults.items():

@@ -106,13 +106,16 @@ class BaseUpdater(ABC):
                 f"{train.micro_batch_size} sequences at once do not fit in the device's memory; "
                 "lower train.micro_batch_size and rerun"
             ) from error
-        norm = nn.utils.clip_grad_norm_(self._parameters, train.max_gradient_norm, foreach=True)
+        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        norm = _total_norm(gradients)
         metrics = _to_floats({**measured, "gradient_norm": norm / self._ranks.size}, self._ranks)
         if not math.isfinite(metrics["total"] + metrics["gradient_norm"]):
             raise NonFiniteLossError(
                 f"the loss or its gradient is not finite at update {self.updates + 1}; "
                 "the last good checkpoint is kept; try a lower learning rate in a new run folder"
             )
+        if metrics["gradient_norm"] > train.max_gradient_norm:
+            torch._foreach_mul_(gradients, train.max_gradient_norm / norm)
         scale = learning_rate_scale(self.updates, train)
         for optimizer, peak_rate in zip(self._optimizers, self._peak_rates, strict=True):
             for group in optimizer.param_groups:
@@ -211,6 +214,13 @@ class Updater(BaseUpdater):
             return pooled[0]
 
         return pool
+
+
+def _total_norm(gradients: list[Tensor]) -> Tensor:
+    if not gradients[0].is_cpu:
+        return nn.utils.get_total_norm(gradients)
+    # torch's norm uses one thread, and the BLAS all of them.
+    return torch.stack([flat @ flat for flat in map(torch.flatten, gradients)]).sum().sqrt()
 
 
 def _to_floats(measured: dict[str, Tensor], ranks: Ranks) -> dict[str, float]:
