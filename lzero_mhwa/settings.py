@@ -56,6 +56,8 @@ def load_config(
 def _apply_file(config: Config, path: Path) -> list[str]:
     """Apply a file, after the shipped preset that it names, and return the names of both."""
     values = {key.lower(): value for key, value in read_yaml(path).items()}
+    if values.get("preset") == "":  # Or it would mean the largest model.
+        raise MhwaError(f"{path}: preset is empty; name one, or delete the line")
     base, names = str(values.pop("preset", "")), [path.stem]
     if values.pop("format_version", None):  # A run's own config.yaml, which lists everything.
         names = [base]

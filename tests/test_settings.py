@@ -65,9 +65,10 @@ def test_files_as_people_save_them(content, tmp_path):
         ("- 1\n", "setting: value"),
         ("seed: [1]\n", "single value"),
         ("seed: !!python/object/apply:os.getpid []\n", "single value"),
+        ("preset:\n", "preset is empty"),
         ("#" * 70_000, "64 KB"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_files_are_named(content, message, tmp_path):
     with pytest.raises(MhwaError, match=f"mine.yaml.*{message}"):

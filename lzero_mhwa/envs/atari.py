@@ -113,12 +113,12 @@ class AtariGame:
     @property
     def legal_actions(self) -> list[int]:
         """The game's minimal action set, as ids among the 18. Known after the first reset."""
-        return [int(action) for action in self._ale.getMinimalActionSet()]
+        return [action.value for action in self._ale.getMinimalActionSet()]
 
     @property
     def full_actions(self) -> list[int]:
         """Gymnasium's full action space: all 18, except in Skiing and LostLuggage."""
-        return [int(action) for action in self._ale.getLegalActionSet()]
+        return [action.value for action in self._ale.getLegalActionSet()]
 
     def screen(self) -> NDArray[np.uint8]:
         """The screen in colour and at full size, for people to watch."""

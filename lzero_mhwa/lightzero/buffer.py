@@ -9,6 +9,8 @@ from easydict import EasyDict
 from numpy.typing import NDArray
 
 from lzero_mhwa.lightzero.upstream_lightzero import MuZeroGameBuffer
+from lzero_mhwa.lightzero.versions import UNUSED_BUFFER_SETTINGS
+from lzero_mhwa.quiet import quiet_imports
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class EpisodeBuffer(MuZeroGameBuffer):
             "priority_prob_beta": 1.0,
             "game_segment_length": 10**9,
         }
-        super().__init__(EasyDict(settings))
+        with quiet_imports():
+            super().__init__(EasyDict(settings | UNUSED_BUFFER_SETTINGS))
         self._capacity = capacity
 
     def first_kept(self, lengths: Sequence[int]) -> int:

@@ -9,6 +9,15 @@ from torch import Tensor, nn
 
 from lzero_mhwa.lightzero.upstream_lightzero import scaling_transform
 
+# Main's game buffer reads these when it is built, for targets that we never ask it for.
+UNUSED_BUFFER_SETTINGS = {
+    "model": {
+        "action_space_size": 1,
+        "value_support_range": (0, 2, 1),
+        "reward_support_range": (0, 2, 1),
+    }
+}
+
 
 def scalar_support(extent: int, device: torch.device) -> tuple[Any, Callable[[Tensor], Tensor]]:
     """The bins from -extent to extent, and the map from logits (N, bins) to values (N, 1)."""

@@ -85,7 +85,7 @@ class Experts(nn.Module):
         return self.training and aligned and traceable
 
     def _grouped(self, tokens: Tensor, rows: Tensor, ends: Tensor) -> Tensor:
-        """One call for all experts. In bf16 on Hopper and later, it never waits for the host."""
+        """One call for all experts. In bf16 on an H100 or a B200, it never waits for the host."""
         dtype = _product_dtype(tokens)  # Autocast does not know this product.
         inputs = tokens.to(dtype).index_select(0, rows)
         hidden = F.gelu(F.grouped_mm(inputs, self.up.to(dtype).mT, offs=ends))
