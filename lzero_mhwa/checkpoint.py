@@ -1,12 +1,9 @@
 """Checkpoints that are written whole or not at all, and never run code when read."""
 
 import pickle
-import signal
-import threading
 import time
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,7 @@ import torch
 
 from lzero_mhwa.errors import RESTORE, MhwaError, damaged
 from lzero_mhwa.files import atomic_path, check_version
+from lzero_mhwa.interrupts import deferred_interrupt
 from lzero_mhwa.ranks import Ranks
 
 FORMAT_VERSION = 1
@@ -48,30 +46,6 @@ def load_tensors(path: Path, advice: str = RESTORE) -> dict[str, Any]:
     if not isinstance(state, dict):
         raise MhwaError(f"{path} does not hold named tensors")
     return state
-
-
-@contextmanager
-def deferred_interrupt() -> Iterator[Callable[[], bool]]:
-    """Hold Ctrl-C back until the block ends, and yield a function that says if it was pressed.
-
-    A second Ctrl-C stops at once.
-    """
-    pressed = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield pressed.is_set
-        return
-
-    def remember(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, previous)
-
-    previous = signal.signal(signal.SIGINT, remember)
-    try:
-        yield pressed.is_set
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if pressed.is_set():
-        raise KeyboardInterrupt
 
 
 def run_checkpointed(

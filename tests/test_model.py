@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -105,7 +107,7 @@ def test_experts_equal_a_dense_reference_with_gradients(tokens, chosen, collapse
 def test_the_few_row_product_equals_the_plain_one(rows, outputs, biased):
     x, weight = torch.randn(rows, 2, 600).transpose(0, 1)[..., :300], torch.randn(outputs, 300)
     bias = torch.randn(outputs) if biased else None
-    with torch.no_grad():
+    with torch.no_grad(), patch("torch.get_num_threads", lambda: 4):
         torch.testing.assert_close(
             linear(x, weight, bias), F.linear(x, weight, bias), atol=1e-3, rtol=0
         )

@@ -51,7 +51,9 @@ def contents(folder):
 def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source") / "project"
     shutil.copytree(
-        ROOT, folder, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+        ROOT,
+        folder,
+        ignore=shutil.ignore_patterns(".*", "__pycache__", "runs", "build", "*.egg-info"),
     )
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]:

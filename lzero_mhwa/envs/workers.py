@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import cv2
 
 from lzero_mhwa.errors import MhwaError
+from lzero_mhwa.interrupts import deferred_interrupt
 
 _JOBS_AHEAD = 4  # For each worker, so that a long job does not leave the others idle.
 _SECONDS_BETWEEN_CALLS = 0.5
@@ -88,9 +89,10 @@ def start_process(
     resource_tracker.ensure_running()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        process.start()
-        cleanup.callback(process.join)
-        cleanup.callback(process.kill)
+        with deferred_interrupt():  # Another thread may still catch it, and cut the start short.
+            process.start()
+            cleanup.callback(process.join)
+            cleanup.callback(process.kill)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return process

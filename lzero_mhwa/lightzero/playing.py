@@ -9,7 +9,7 @@ from typing import Any
 
 from easydict import EasyDict
 
-from lzero_mhwa.checkpoint import deferred_interrupt
+from lzero_mhwa.interrupts import deferred_interrupt
 from lzero_mhwa.lightzero.upstream import (
     ENV_REGISTRY,
     BaseEnvManager,

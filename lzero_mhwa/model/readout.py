@@ -31,7 +31,7 @@ class Readout(NamedTuple):
     def cross_entropy(self, targets: Tensor) -> Tensor:
         """Each place's loss, in float32 and in the shape of `targets`."""
         flat = self.features.flatten(0, -2), self.weight, self.bias, targets.reshape(-1, 1)
-        each: Tensor = _CrossEntropy.apply(*flat)
+        each: Tensor = _CrossEntropy.apply(*flat)  # type: ignore[no-untyped-call]
         return each.view(targets.shape)
 
 

@@ -1,7 +1,5 @@
 """The VQ-VAE's encoder and decoder. Attribute names follow the paper's tokenizer file."""
 
-from typing import Any
-
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -109,11 +107,13 @@ class Encoder(nn.Module):
         return self.finish(self.shrink(self.full_resolution(x)))
 
     def full_resolution(self, x: Tensor) -> Tensor:
-        first: Any = self.down[0]
-        x = self.conv_in(x)
-        for block in first.block:
-            x = block(x)
-        return x
+        result: Tensor = self.conv_in(x)
+        for block in self.first_blocks():
+            result = block(result)
+        return result
+
+    def first_blocks(self) -> list[Residual]:
+        return [module for module in self.down[0].modules() if isinstance(module, Residual)]
 
     def shrink(self, x: Tensor) -> Tensor:
         result: Tensor = self.get_submodule("down.0.downsample")(x)

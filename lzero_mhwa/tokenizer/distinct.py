@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lzero_mhwa.tokenizer.conv_layers import Encoder, Residual
+from lzero_mhwa.tokenizer.conv_layers import Encoder
 
 _CENTRE = 4
 _SLOT_BITS = 20
@@ -66,7 +66,7 @@ def _activate(norm: nn.GroupNorm, rows: Tensor, layer: _Layer) -> Tensor:
 
 def full_resolution(encoder: Encoder, frame: Tensor, values: Tensor) -> Tensor:
     """`encoder.full_resolution` for one uint8 frame on the CPU. `values` (256,) are its inputs."""
-    blocks = [module for module in encoder.down[0].modules() if isinstance(module, Residual)]
+    blocks = encoder.first_blocks()
     layers: list[_Layer] = []
     index = frame.numpy().astype(np.int64)
     for _ in range(1 + 2 * len(blocks)):
