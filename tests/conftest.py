@@ -13,6 +13,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    torch.set_flush_denormal(False)  # A job sets it, and Hypothesis then cannot draw floats.
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from lzero_mhwa import MhwaError
@@ -23,9 +25,9 @@ def load_text(folder, content):
 
 
 @pytest.mark.parametrize("preset", preset_files())
-@pytest.mark.parametrize("write", [config_to_yaml, describe_settings])
+@pytest.mark.parametrize("write", [partial(config_to_yaml, format_version=1), describe_settings])
 def test_written_settings_read_back_the_same(preset, write, tmp_path):
-    config = load_config([preset], ["games=Pong,Boxing"])
+    config = load_config([preset], ["games=Pong,Boxing"] * load_config([preset]).plays_atari)
     assert differences(config, load_text(tmp_path, write(config))) == {}
 
 
