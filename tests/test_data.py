@@ -159,3 +159,11 @@ def test_tokenizing_goes_on_after_the_last_whole_episode(tmp_path):
     resumed = cached_records(dataset, tokenizer, tmp_path / "tokens")
     assert tokenizer.calls == 1
     assert resumed.tobytes() == cached_records(dataset, tokenizer, tmp_path / "fresh").tobytes()
+
+
+def test_an_episode_past_the_limit_is_not_written_and_a_stored_one_opens(tmp_path, monkeypatch):
+    stored = make_dataset(tmp_path / "old", [make_episode(5)])
+    monkeypatch.setattr("lzero_mhwa.data.episodes.MAX_EPISODE_STEPS", 4)
+    assert len(stored.episode(0)) == 5
+    with pytest.raises(MhwaError, match="5 steps, and the limit is 4"):
+        make_dataset(tmp_path / "new", [stored.episode(0)])

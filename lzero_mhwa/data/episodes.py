@@ -58,7 +58,6 @@ class Episode:
     def __post_init__(self) -> None:
         check_frames(self.frames)
         steps = len(self.frames)
-        check_episode_length(steps, "an episode")
         if self.actions.shape != (steps,) or self.rewards.shape != (steps,):
             raise MhwaError(
                 f"{steps} frames need {steps} actions and rewards, "
@@ -74,6 +73,7 @@ class Episode:
 
     def to_bytes(self) -> bytes:
         """Compress the episode. This is the slow part of writing, so workers can do it."""
+        check_episode_length(len(self), "an episode")  # Not on reading: 0.1 had no limit.
         return compress_episode([self.frames], self.actions, self.rewards, self.terminated)
 
 

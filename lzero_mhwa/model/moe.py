@@ -71,10 +71,12 @@ class Experts(nn.Module):
         # Where each expert's rows end. `bincount` would wait for the device.
         experts = torch.arange(len(self.up), device=choices.device)
         ends = (choices <= experts[:, None]).sum(1, dtype=torch.int32)
-        run = self._grouped if self._can_group(tokens) else self._in_turn
-        if torch.compiler.is_compiling() and not self._can_group(tokens):
-            run = torch.compiler.disable(run)  # Its shapes depend on the data.
-        outputs = run(tokens, rows, ends)
+        if self._can_group(tokens):
+            outputs = self._grouped(tokens, rows, ends)
+        elif torch.compiler.is_compiling():  # The loop's shapes depend on the data.
+            outputs = torch.compiler.disable(self._in_turn)(tokens, rows, ends)
+        else:
+            outputs = self._in_turn(tokens, rows, ends)
         outputs = outputs * weights.flatten().index_select(0, by_expert)[:, None]
         return outputs.new_zeros(tokens.shape).index_add_(0, rows, outputs)
 
