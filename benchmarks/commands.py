@@ -19,6 +19,9 @@ from lzero_mhwa import Agent, Dataset, DreamEnv
 from lzero_mhwa.analysis.tables import TextTable
 from lzero_mhwa.cli.common import print_table
 
+sys.path.append(str(Path(__file__).parent.parent))
+from tests.foreign_files import columns_of
+
 Timings = dict[str, tuple[str, float]]  # By task: the size of its input, and its seconds.
 
 
@@ -26,14 +29,6 @@ def seconds(job: Callable[[], object]) -> float:
     started = time.perf_counter()
     job()
     return time.perf_counter() - started
-
-
-def write_arrays(dataset: Dataset, path: Path) -> None:
-    episodes = list(dataset)
-    names = "frames", "actions", "rewards"
-    columns = {name: np.concatenate([getattr(e, name) for e in episodes]) for name in names}
-    ends = np.concatenate([np.arange(len(e)) == len(e) - 1 for e in episodes])
-    np.savez(path, terminals=ends, **columns)
 
 
 def measure(folder: Path, game: str, steps: int, scale: int) -> Timings:
@@ -52,7 +47,7 @@ def measure(folder: Path, game: str, steps: int, scale: int) -> Timings:
     command("data collect", data, f"data collect --game {game} --out data --steps {steps}")
     command("data info", data, "data info data")
     dataset = Dataset.open(folder / "data")
-    write_arrays(dataset, folder / "arrays.npz")
+    np.savez(folder / "arrays.npz", **columns_of(list(dataset)))
     options = f"--game {game} --action-ids ale --rom current"
     command("data import", data, f"data import arrays.npz --out imported {options}")
     brief = "eval.episodes=1 eval.drift_windows=8 env.max_episode_steps=10"

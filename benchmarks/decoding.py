@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from timing import in_turn
 
 from lzero_mhwa.analysis.tables import TextTable
+from lzero_mhwa.analysis.timing import in_turn
 from lzero_mhwa.cli.common import Run, new_app, print_table, run_app
 from lzero_mhwa.hardware import tune_process
 from lzero_mhwa.model.mhwa import Mhwa

@@ -13,8 +13,8 @@ import subprocess
 import sys
 
 import torch
-from timing import in_turn
 
+from lzero_mhwa.analysis.timing import in_turn
 from lzero_mhwa.data.windows import Windows
 from lzero_mhwa.hardware import Hardware, tune_process
 from lzero_mhwa.learning.losses import window_length

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from timing import in_turn
 
+from lzero_mhwa.analysis.timing import in_turn
 from lzero_mhwa.cli.common import Overrides, Presets, new_app, print_facts, run_app
 from lzero_mhwa.data.clips import sample_clips
 from lzero_mhwa.hardware import tune_process

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from jowa_peer import JowaPeer
-from timing import in_turn
 
 from lzero_mhwa.analysis.tables import TextTable
+from lzero_mhwa.analysis.timing import in_turn
 from lzero_mhwa.cli.common import print_table
 from lzero_mhwa.config import EnvConfig, TokenizerConfig
 from lzero_mhwa.envs.recording import play_episode

@@ -18,8 +18,8 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from timing import in_turn
 
+from lzero_mhwa.analysis.timing import in_turn
 from lzero_mhwa.hardware import tune_process
 from lzero_mhwa.lightzero import upstream
 from lzero_mhwa.lightzero.configs import compiled_config

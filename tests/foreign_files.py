@@ -155,3 +155,13 @@ def write_minari(folder, episodes, data_format, jpeg, game="pong", **options):
             (folder / str(number)).mkdir()
             with pa.ipc.new_file(str(folder / str(number) / "part-0.arrow"), table.schema) as file:
                 file.write_table(table, max_chunksize=2)
+
+
+def columns_of(episodes):
+    ends = np.concatenate([np.arange(len(e)) == len(e) - 1 for e in episodes])
+    terminated = np.concatenate([[e.terminated] * len(e) for e in episodes])
+    joined = {
+        n: np.concatenate([getattr(e, n) for e in episodes])
+        for n in ("frames", "actions", "rewards")
+    }
+    return {**joined, "terminals": ends & terminated, "timeouts": ends & ~terminated}

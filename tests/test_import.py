@@ -13,7 +13,7 @@ from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.games import find_game
 from lzero_mhwa.importers import importing
 from tests import foreign_files as foreign
-from tests.foreign_files import indices, pong_episode, write_shard
+from tests.foreign_files import columns_of, indices, pong_episode, write_shard
 from tests.helpers import SAMPLES, assert_same_episodes, json_from, mhwa, run_job, short_job
 
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample files are not here")
@@ -128,16 +128,6 @@ def test_minari_screens_become_the_emulators_frames(tmp_path, data_format, jpeg)
     # Skiing's full set has no FIRE, so an index is not an id.
     assert dataset.episode(0).actions.tolist() == [0, 2, 3, 9]
     assert np.abs(dataset.episode(0).frames.astype(int) - frame).mean() <= (1.5 if jpeg else 0.1)
-
-
-def columns_of(episodes):
-    ends = np.concatenate([np.arange(len(e)) == len(e) - 1 for e in episodes])
-    terminated = np.concatenate([[e.terminated] * len(e) for e in episodes])
-    joined = {
-        n: np.concatenate([getattr(e, n) for e in episodes])
-        for n in ("frames", "actions", "rewards")
-    }
-    return {**joined, "terminals": ends & terminated, "timeouts": ends & ~terminated}
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -2,9 +2,7 @@
 
 import copy
 import resource
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lzero_mhwa.analysis.cost import count_cost, untrained_model
+from lzero_mhwa.analysis.timing import in_turn
 from lzero_mhwa.config import Config
 from lzero_mhwa.constants import FRAME_SIZE, FRAME_TOKENS, STEP_TOKENS
 from lzero_mhwa.data.windows import Windows
@@ -98,13 +97,13 @@ def measure_speed(
     updater = Updater(trained.model, config, hardware)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    rate = config.train.batch_size / _seconds(lambda: updater.update(windows), rounds, device)
+    rate = config.train.batch_size / _seconds(lambda: updater.update(windows), rounds)
     memory, tflops = _peak_bytes(device), rate * gflops / 1000
 
     size = 8192 if device.type == "cuda" else 2048
     square = torch.randn(size, size, device=device)
     square = square.bfloat16() if hardware.bf16 else square
-    product_tflops = 2 * size**3 / 1e12 / _seconds(lambda: square @ square, 2 * rounds, device)
+    product_tflops = 2 * size**3 / 1e12 / _seconds(lambda: square @ square, 2 * rounds)
     return {
         "sequences_per_second": rate,
         "tflops": tflops,
@@ -113,7 +112,7 @@ def measure_speed(
         **({"share_of_peak": tflops / peak_tflops} if peak_tflops else {}),
         "peak_memory_gb": memory / 1e9,
         "days_for_896m_sequences": _PAPER_SEQUENCES / rate / _SECONDS_PER_DAY,
-        "imagined_step_ms": 1000 * _seconds(_imaginer(trained, 1), rounds, device),
+        "imagined_step_ms": 1000 * _seconds(_imaginer(trained, 1), rounds),
     }
 
 
@@ -136,16 +135,8 @@ def _imaginer(trained: Trained, rows: int) -> Callable[[], Nodes]:
     return lambda: world.step(world.start(history), given.actions[:, -1, None, None]).nodes
 
 
-def _seconds(job: Callable[[], object], rounds: int, device: torch.device) -> float:
-    """The median, after two rounds that compile and allocate."""
-    times = []
-    for _ in range(2 + rounds):
-        started = time.perf_counter()
-        job()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times[2:])
+def _seconds(job: Callable[[], object], rounds: int) -> float:
+    return in_turn({"job": job}, rounds, warm_up=2)["job"]  # The first two compile and allocate.
 
 
 def _peak_bytes(device: torch.device) -> int:

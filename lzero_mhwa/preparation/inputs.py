@@ -26,7 +26,6 @@ _ELSEWHERE = "choose another --run-dir"
 
 def resolve_inputs(config: Config) -> Config:
     """Fill in what the data and the tokenizer imply. Doing it again changes nothing."""
-    refuse_oversized(config, Hardware.select(config.device, config.precision))
     if config.algorithm != "mhwa":
         _check_pipeline(config, Ranks.launched().size)
         return replace(config, games=config.games or [DEFAULT_GAME] * config.plays_atari)
@@ -94,3 +93,5 @@ def _check_pipeline(config: Config, ranks: int) -> None:
         raise MhwaError("online training plays one game")
     if config.online.steps and ranks > 1:
         raise MhwaError("online training has one learner; use online.collectors instead of ranks")
+    # Last, since it is the slow check, and needs the vocabulary of a given tokenizer.
+    refuse_oversized(config, Hardware.select(config.device, config.precision))

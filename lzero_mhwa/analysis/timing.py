@@ -1,4 +1,4 @@
-"""Timing two or more things fairly on a noisy machine."""
+"""Timing things fairly on a noisy machine."""
 
 import statistics
 import time
@@ -16,7 +16,7 @@ def in_turn(
         for name, job in jobs.items():
             started = time.perf_counter()
             job()
-            if torch.cuda.is_available():
+            if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             seconds[name].append(time.perf_counter() - started)
     return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}
