@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from lzero_mhwa import Dataset, MhwaError
 from lzero_mhwa.config import TokenizerConfig
 from lzero_mhwa.data.episodes import write_dataset
+from lzero_mhwa.data.prefetch import one_ahead
 from lzero_mhwa.data.tokens import cached_tokens
 from lzero_mhwa.data.windows import WindowSampler
 from lzero_mhwa.tokenizer.patch import PatchTokenizer
@@ -167,3 +169,25 @@ def test_an_episode_past_the_limit_is_not_written_and_a_stored_one_opens(tmp_pat
     assert len(stored.episode(0)) == 5
     with pytest.raises(MhwaError, match="5 steps, and the limit is 4"):
         make_dataset(tmp_path / "new", [stored.episode(0)])
+
+
+@given(updates=st.lists(st.integers(0, 5), max_size=12))
+def test_reading_ahead_gives_each_update_its_own_batch(updates):
+    with one_ahead(str) as batch:
+        assert [batch(update) for update in updates] == [str(update) for update in updates]
+
+
+def test_the_next_batch_is_read_unasked_and_fails_only_when_asked_for():
+    begun = threading.Event()
+
+    def read(update):
+        if update == 8:
+            begun.set()
+            raise OSError("unreadable")
+        return update
+
+    with one_ahead(read) as batch:
+        assert batch(7) == 7
+        assert begun.wait(60)
+        with pytest.raises(OSError, match="unreadable"):
+            batch(8)

@@ -13,6 +13,7 @@ from torch import nn
 
 from lzero_mhwa.analysis.report import write_report
 from lzero_mhwa.config import Config
+from lzero_mhwa.data.prefetch import one_ahead
 from lzero_mhwa.games import choose_game
 from lzero_mhwa.hardware import Hardware, tune_process
 from lzero_mhwa.lightzero.assessment import assess
@@ -131,7 +132,8 @@ def _train(
         policy.trained.load_weights(Path(weights))
     with resumed_training(cfg, policy, run) as training:
         if dataset is not None and not config.online.steps:
-            training.advance(config.train.updates, dataset.batch)
+            with one_ahead(dataset.batch) as batch:
+                training.advance(config.train.updates, batch)
             return
         # LightZero takes seconds to import, and offline training does without it.
         from lzero_mhwa.lightzero.online import train_online
