@@ -1,0 +1,132 @@
+preset: unizero+unizero-cartpole+unizero-smoke
+algorithm: unizero_mhwa
+seed: 0
+games: []
+device: auto
+precision: fp32
+compile: false
+data:
+  paths: []
+  steps: 100000
+  policy: auto
+  epsilon: 0.01
+  limit: 0
+  held_out_episodes: 4
+  token_cache: ''
+env:
+  sticky_actions: 0.25
+  max_episode_steps: 10
+  rom: data
+  rom_folder: ''
+tokenizer:
+  kind: vqvae
+  path: ''
+  vocabulary: 2048
+  fit_frames: 100000
+  updates: 20000
+  batch_size: 32
+  learning_rate: 0.0003
+  channels: 64
+  code_width: 512
+  motion_weight: 1.0
+  revive_every: 100
+model:
+  width: 8
+  heads: 2
+  dropout: 0.0
+  manager_layers: 1
+  manager_mlp_width: 8
+  stride: 4
+  stop_gradient: true
+  worker_layers: 1
+  worker_mlp_width: 8
+  experts: 4
+  chosen_experts: 2
+  routed: true
+  gate_sees_token: true
+  context_frames: 5
+  critic_width: 768
+  critic_heads: 1
+  critic_dropout: 0.01
+  atoms: 51
+  value_min: -10.0
+  value_max: 30.0
+  code_features: false
+  frame_summary_width: 0
+  local_head_width: 0
+loss:
+  world_weight: 0.1
+  world_only_updates: 250000
+  skip_step_weight: 1.0
+  balance_weight: 0.1
+  whole_batch_balance: true
+  cql_weight: 0.1
+  cql_temperature: 1.0
+  advantage_scale: 0.0
+  discount: 0.99
+  td_steps: 20
+  bootstrap_pass: true
+  scored_tokens: 0
+train:
+  updates: 2
+  batch_size: 8
+  micro_batch_size: 256
+  learning_rate: 0.003
+  muon_learning_rate: 0.0
+  warmup_updates: 20
+  decay_share: 0.5
+  weight_decay: 0.0001
+  max_gradient_norm: 5.0
+  target_update_every: 1000
+  log_every: 25
+  checkpoint_seconds: 0.0
+eval:
+  episodes: 2
+  protocol: sticky
+  planner: mcts
+  drift_windows: 256
+plan:
+  history: 1
+  beam_width: 2
+  horizon: 2
+  regret_weight: 0.0
+  simulations: 3
+  max_depth: 4
+  branches: 18
+  temperature: 1.0
+  siblings: 6
+  draft: true
+finetune:
+  source: ''
+  tokenizer: auto
+  imagined_share: 0.0
+  imagine_after: 0.4
+online:
+  steps: 40
+  envs: 2
+  planner: greedy
+  epsilon: 0.0
+  offline_share: 0.5
+  capacity: 1000000
+  evaluations: 1
+  evaluation_episodes: 1
+  evaluation_steps: 5000
+  collectors: 0
+unizero:
+  task: cartpole
+  env: ''
+  memory_length: 60
+  image_size: 64
+  gray: false
+  norm: bn
+  group_size: 8
+  support: 2
+  whole_episodes: false
+  latent_weight: 10.0
+  value_weight: 0.5
+  entropy_weight: 0.0001
+  target_rate: 0.05
+  noise_weight: 0.25
+  noise_alpha: 0.3
+  temperature: 0.5
+format_version: 1
