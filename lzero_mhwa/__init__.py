@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lzero_mhwa.errors import MhwaError
     from lzero_mhwa.importers.importing import import_arrays, import_data
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["Agent", "Dataset", "DreamEnv", "Episode", "MhwaError", "import_arrays", "import_data"]
 
 # Imported on first use, so that `mhwa --help` and ale-py's ROM look-up do not wait for torch.

@@ -102,6 +102,14 @@ def test_the_papers_sample_is_seeded_and_draws_whole_episodes_from_two_runs(tmp_
         sample("a", 1)
 
 
+def test_a_sample_from_a_partial_download_says_what_it_lacks(tmp_path):
+    write_shard(tmp_path / "Pong" / "run_1-00000-of-00050", aligned([4, 6]))
+    process = mhwa("data", "import", tmp_path / "Pong", "--out", tmp_path / "out", "--paper-sample")
+    assert "Pong has only 1 of the 2 runs" in process.stderr
+    assert "Pong has only 10 of the 10,000,000 steps" in process.stderr
+    assert process.stdout.splitlines()[0].split(maxsplit=1) == ["folder", str(tmp_path / "out")]
+
+
 def test_jowas_file_loses_its_padding_and_its_tokens_are_skipped(tmp_path):
     episodes = [pong_episode(steps, steps) for steps in range(60, 72)]
     foreign.write_jowa(tmp_path / "jowa" / "data" / "Pong.h5", episodes)

@@ -136,11 +136,11 @@ def _print_datasets(datasets: Sequence["Dataset"], as_json: bool) -> None:
     if as_json and len(datasets) > 1:
         print_facts({"datasets": described}, as_json)
         return
-    for number, facts in enumerate(described.values()):
+    for number, (dataset, facts) in enumerate(zip(datasets, described.values(), strict=True)):
         if facts["returns_clipped"] and not as_json:
             facts["returns_clipped"] = "yes: these returns count rewards, and are not game scores"
         print(end="\n" * (number > 0))
-        print_facts(facts, as_json)
+        print_facts(facts if as_json else {"folder": dataset.path, **facts}, as_json)
 
 
 def _facts(dataset: "Dataset") -> dict[str, Any]:

@@ -13,6 +13,7 @@ from lzero_mhwa.data.episodes import check_episode_length
 from lzero_mhwa.envs.atari import AtariGame
 from lzero_mhwa.errors import MhwaError, unknown_name
 from lzero_mhwa.importers.base import Part
+from lzero_mhwa.progress import note
 from lzero_mhwa.seeding import derive_seed
 
 
@@ -89,6 +90,8 @@ def choose_parts(game: str, parts: Sequence[Part], options: ImportOptions) -> li
                 f"{first.path} and {part.path} hold {game} in different forms; import them apart"
             )
     runs = sorted({part.run for part in parts if part.run is not None})
+    if options.runs and 0 < len(runs) < options.runs:
+        note(f"{game} has only {len(runs)} of the {options.runs} runs asked for")
     if options.runs is None or len(runs) <= options.runs:
         return list(parts)
     generator = np.random.default_rng(derive_seed(options.seed, "runs", game))
@@ -112,6 +115,8 @@ def make_plan(
         order = generator.permutation(len(picks))
         enough = np.searchsorted(np.cumsum([picks[i].steps for i in order]), options.steps) + 1
         picks = [picks[index] for index in sorted(order[:enough])]
+        if (found := sum(pick.steps for pick in picks)) < options.steps:
+            note(f"{game} has only {found:,} of the {options.steps:,} steps asked for")
 
     emulator = AtariGame(game, EnvConfig())
     emulator.reset(0)
