@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lzero_mhwa.planning.decoding import decode_frame
+from lzero_mhwa.planning.decoding import Drafts, decode_frame
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.imagination import Imagination
 from tests.helpers import AIDS, lively_model
@@ -136,6 +136,34 @@ def test_drafts_of_any_quality_give_the_same_tokens_at_a_bounded_cost(position_c
     tokens, costs = decode_counting(draft, chaotic, position_cost)
     assert torch.equal(tokens, exact)
     assert sum(costs) <= 1.101 * len(one_by_one) == 1.101 * 37
+
+
+def test_a_draft_takes_the_changes_of_its_own_tree_and_depth():
+    roots = random_history([2, 2], 3)
+    drafts, imagined = Drafts(roots), roots.last_frame()
+    assert torch.equal(drafts.after(roots), roots.last_frame())
+    imagined[0, 5], imagined[1, 7] = 20, 21
+    drafts.learn(roots, imagined)
+    cousins = random_history([2, 3, 1, 2], 3)  # Two in each tree.
+    expected = cousins.last_frame()
+    expected[0, 5], expected[3, 7] = 20, 21
+    assert torch.equal(drafts.after(cousins), expected)
+
+
+def test_a_later_sibling_is_drafted_from_an_earlier_one(monkeypatch):
+    drafted = []
+
+    def decode(draft, *rest):
+        drafted.append(draft)
+        return decode_frame(draft, *rest)
+
+    monkeypatch.setattr("lzero_mhwa.planning.imagination.decode_frame", decode)
+    imagination = Imagination(lively_model(), 3)
+    roots = imagination.start(random_history([2, 1], 3))
+    first = step_and_check(imagination, roots, 1)
+    step_and_check(imagination, roots, 1)
+    assert torch.equal(drafted[0], roots.tokens[:, 0])
+    assert torch.equal(drafted[1], first.tokens[:, 0])
 
 
 def test_a_good_draft_needs_two_passes():

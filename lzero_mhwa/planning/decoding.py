@@ -7,10 +7,12 @@ draft. Whatever the widths of the passes, the result is that of decoding one by 
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from lzero_mhwa.constants import FRAME_TOKENS, STEP_TOKENS
 from lzero_mhwa.model.mhwa import Mhwa
+from lzero_mhwa.planning.history import History
 
 # What may be lost on bad drafts, as a share of the cost of decoding one by one.
 _STAKE = 0.1
@@ -20,6 +22,31 @@ _WIDENING = 0.5
 _LAUNCH_FLOPS = 6e7
 _READ_FLOPS = 40
 _GPU_SPEED = 200
+_UNCHANGED = -1
+
+
+class Drafts:
+    """Guesses a frame as its parent, with the changes last imagined at that depth of its tree.
+
+    Most of what moves does so whatever the action is. Parents are E K rows, each tree's together,
+    and the length of a history stands for its depth.
+    """
+
+    def __init__(self, roots: History) -> None:
+        trees, capacity = roots.actions.shape
+        self._trees = torch.arange(trees, device=roots.frames.device)
+        self._changes = roots.tokens.new_full((trees, capacity + 1, FRAME_TOKENS), _UNCHANGED)
+
+    def after(self, parents: History) -> Tensor:
+        depths = parents.frames.view(len(self._trees), -1)
+        changes = self._changes[self._trees[:, None], depths].flatten(0, 1)
+        return changes.where(changes != _UNCHANGED, parents.last_frame())
+
+    def learn(self, parents: History, frames: Tensor) -> None:
+        """Remember what became of each tree's first row. `frames` is (E K, 36)."""
+        first = slice(None, None, len(frames) // len(self._trees))
+        changes = frames.where(frames != parents.last_frame(), _UNCHANGED)
+        self._changes[self._trees, parents.frames[first]] = changes[first]
 
 
 class PassCosts:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lzero_mhwa.constants import FRAME_TOKENS, STEP_TOKENS
 from lzero_mhwa.model.cache import Branches, Growth, Store, new_trees
 from lzero_mhwa.model.mhwa import Mhwa, critic_position
-from lzero_mhwa.planning.decoding import PassCosts, decode_frame
+from lzero_mhwa.planning.decoding import Drafts, PassCosts, decode_frame
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.world import Transition
 
@@ -21,6 +21,7 @@ class Nodes:
     history: History  # E K rows
     hidden: Tensor  # (E, K, D) at the last frame's last token
     store: Store
+    drafts: Drafts
     branches: Branches
     in_store: Tensor  # (E, K) bool: whether `branches` still describes `history`
 
@@ -30,6 +31,7 @@ class Nodes:
             self.history.rows((trees * self.hidden.shape[1] + index).flatten()),
             self.hidden[trees, index],
             self.store,
+            self.drafts,
             self.branches.select(index),
             self.in_store[trees, index],
         )
@@ -44,6 +46,7 @@ class Nodes:
             History(*(tensor.flatten(0, 1) for tensor in rows)),
             torch.cat([self.hidden, other.hidden], 1),
             self.store,
+            self.drafts,
             self.branches.join(other.branches),
             torch.cat([self.in_store, other.in_store], 1),
         )
@@ -67,7 +70,8 @@ class Imagination:
         """Make each row of a history the root of a tree."""
         history = history.latest(self.window).with_capacity(self.window)
         store, branches, hidden = self._prefill(history)
-        return Nodes(history, hidden, store, branches, torch.ones_like(branches.length).bool())
+        in_store = torch.ones_like(branches.length).bool()
+        return Nodes(history, hidden, store, Drafts(history), branches, in_store)
 
     @torch.inference_mode()
     def q_values(self, nodes: Nodes) -> Tensor:
@@ -94,13 +98,16 @@ class Imagination:
             store, branches, _ = self._prefill(nodes.history.latest(self.window - 1))
             branches = branches.select(actions.new_zeros(trees * parents, tried))
         growth = Growth(self.model.backbone, store, branches, STEP_TOKENS)
-        tokens, hidden = self._decode(growth, branches, history, actions.flatten(), sampler)
+        draft = nodes.drafts.after(twins.history)
+        tokens, hidden = self._decode(growth, branches, history, actions.flatten(), draft, sampler)
+        nodes.drafts.learn(twins.history, tokens)
 
         hidden = hidden.view(trees, parents * tried, STEP_TOKENS, -1)
         children = Nodes(
             history.with_frame(tokens),
             hidden[:, :, -1].clone(),
             nodes.store,
+            nodes.drafts,
             growth.grown(torch.full_like(branches.length, STEP_TOKENS))
             if shared
             else twins.branches,
@@ -128,6 +135,7 @@ class Imagination:
         branches: Branches,
         history: History,
         actions: Tensor,
+        draft: Tensor,
         sampler: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
         """Return the next frames (N, 36), and the states (N, 37, D) at the action and at them."""
@@ -162,4 +170,4 @@ class Imagination:
 
         costs = self._pass_costs
         position_cost = costs.position_cost(rows, growth.slots_read) if costs else math.inf
-        return decode_frame(history.last_frame(), predict, position_cost), hidden
+        return decode_frame(draft, predict, position_cost), hidden
