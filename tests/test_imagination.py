@@ -1,10 +1,12 @@
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lzero_mhwa.model.cache import Slots
 from lzero_mhwa.planning.decoding import Drafts, decode_frame
 from lzero_mhwa.planning.history import History
 from lzero_mhwa.planning.imagination import Imagination
@@ -75,6 +77,19 @@ def test_a_long_rollout_equals_the_uncached_model(stride):
     for _ in range(7):
         nodes = step_and_check(imagination, nodes, 1)
     assert nodes.history.frames.tolist() == [6, 6]
+
+
+@pytest.mark.parametrize("variant", [["model.stride=1"], ["model.manager_layers=0"], AIDS])
+def test_a_wide_tree_is_read_in_part_and_equals_the_uncached_model(variant):
+    imagination = Imagination(lively_model("model.context_frames=5", *variant), 5)
+    roots = imagination.start(random_history([1, 2], 5))
+    children = step_and_check(imagination, roots, 8)
+    with patch.object(Slots, "gathered", autospec=True, side_effect=Slots.gathered) as gathered:
+        nodes = step_and_check(imagination, children.select(torch.tensor([[1, 6], [7, 7]])), 2)
+        step_and_check(imagination, nodes.select(torch.tensor([[3], [0]])), 1)
+    # The longer history, a child and a grandchild, and the step under way.
+    sizes = [call.args[1].shape for call in gathered.call_args_list]
+    assert (2, 73 + 3 * 37) in sizes
 
 
 def test_a_roots_q_equals_the_uncached_model():

@@ -4,6 +4,7 @@ Each of E trees has one append-only store. A branch is only a mask over its slot
 copies no keys or values, and all of a tree's branches attend in one call.
 """
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,8 @@ from torch import Tensor
 from lzero_mhwa.config import BackboneConfig
 from lzero_mhwa.model.attention import Memory
 from lzero_mhwa.model.backbone import Backbone
+
+_LONG_SEGMENT = 16  # Such a segment takes several passes, which repay a copy.
 
 
 class Slots:
@@ -38,6 +41,20 @@ class Slots:
         self.used = slots
         if not torch.equal(trees, torch.arange(self._data.shape[2], device=trees.device)):
             self._data = self._data.index_select(2, trees)
+
+    def gathered(self, slots: Tensor) -> "Slots":
+        """A copy of each tree's `slots` (E, n)."""
+        *outer, capacity, width = self._data.shape
+        rows = torch.arange(0, self._data.numel() // width, capacity, device=slots.device)
+        rows = rows.view(*outer, 1) + slots[:, None]  # (layers, 2, E, H, n)
+        part = copy.copy(self)
+        part._data = self._data.flatten(0, -2).index_select(0, rows.flatten())
+        part._data, part.used = part._data.view(*rows.shape, width), slots.shape[1]
+        return part
+
+    def write(self, first: int, source: "Slots", count: int) -> None:
+        """Fill `count` slots with the last of `source`."""
+        self._data[..., first : first + count, :] = source._data[..., -count:, :]
 
     def memories(self, visible: Tensor) -> list[Memory]:
         layers = self._data[..., : visible.shape[-1], :]
@@ -86,24 +103,38 @@ def new_trees(backbone: Backbone, trees: int) -> tuple[Store, Branches]:
 
 
 class _Segment:
-    """New slots for `length` steps of K branches. Step j of branch k is slot `j K + k`."""
+    """New slots for `length` steps of K branches. Step j of branch k is slot `j K + k`.
+
+    Attention reads masked slots too. So when a long segment's branches see only a small part of a
+    large tree, it works on a copy of that part.
+    """
 
     def __init__(self, slots: Slots, inherited: Tensor, length: int) -> None:
         trees, self._branches, _ = inherited.shape
-        self._slots = slots
+        self._store = self.working = slots
         self._first = slots.reserve(length * self._branches)
-        self._inherited = _widen(inherited, self._first)
+        self._inherited = past = _widen(inherited, self._first)
         slot = torch.arange(length * self._branches, device=inherited.device)
         self._step, self._branch = slot // self._branches, slot % self._branches
         own = (self._branch == self._branch[:, None]) & (self._step <= self._step[:, None])
-        self._visible = torch.cat([self._inherited[:, self._branch], own.expand(trees, -1, -1)], 2)
+        if length >= _LONG_SEGMENT:
+            seen = past.any(1)  # (E, slots)
+            if 2 * (most := int(seen.sum(1).max())) < self._first:
+                kept = seen.argsort(dim=1, descending=True, stable=True)[:, :most]
+                new = (self._first + slot).expand(trees, -1)
+                self.working = slots.gathered(torch.cat([kept, new], 1))
+                past = past.take_along_dim(kept[:, None], 2)
+        self._past_slots = past.shape[2]
+        self._visible = torch.cat([past[:, self._branch], own.expand(trees, -1, -1)], 2)
 
     def memories(self, start: int, stop: int) -> list[Memory]:
         start, stop = start * self._branches, stop * self._branches
-        return self._slots.memories(self._visible[:, start:stop, : self._first + stop])
+        return self.working.memories(self._visible[:, start:stop, : self._past_slots + stop])
 
-    def slots_after(self, steps: Tensor) -> Tensor:
-        """What each branch sees once it has taken `steps` (E, K) of them."""
+    def finish(self, steps: Tensor) -> Tensor:
+        """Store the new slots, and return what each branch sees after `steps` (E, K) of them."""
+        if self.working is not self._store:
+            self._store.write(self._first, self.working, len(self._step))
         mine = self._branch == self._branch[: self._branches, None]
         return torch.cat([self._inherited, mine & (self._step < steps[..., None])], 2)
 
@@ -119,7 +150,7 @@ class Growth:
         self._branches = branches
         self._stride = stride = backbone.config.stride
         self._worker = _Segment(store.worker, branches.worker_slots, length)
-        self.slots_read = len(branches.length) * store.worker.used
+        self.slots_read = len(branches.length) * self._worker.working.used
         manager_length = -(-length // stride)
         self._manager = _Segment(store.manager, branches.manager_slots, manager_length)
         # The first new position that the Manager reads. It differs between branches.
@@ -170,8 +201,8 @@ class Growth:
         manager_steps = -((self._phase[:, 0, :, 0] - added) // self._stride)
         return Branches(
             self._branches.length + added,
-            self._worker.slots_after(added),
-            self._manager.slots_after(manager_steps),
+            self._worker.finish(added),
+            self._manager.finish(manager_steps),
             _take(self._contexts, manager_steps[:, None, :, None])[:, 0],
         )
 
